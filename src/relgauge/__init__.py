@@ -1,0 +1,38 @@
+"""Tells a search team whether a ranking change helped or harmed relevance."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from relgauge.errors import GateFailed, InputError
+
+if TYPE_CHECKING:
+    from relgauge.jobs.compare import compare as compare
+
+COMMANDS = {
+    "demo": "run an experiment on a small generated shop",
+    "compare": "say whether a ranking change helped or harmed relevance",
+    "label": "grade query and item pairs from 1 to 5",
+    "sample": "draw a stratified sample of queries from a log",
+    "power": "find the smallest effect that a size can detect, or the size for an effect",
+    "train": "fit a judge to your own labels",
+    "validate": "measure how far judges agree with people",
+    "audit": "draw the pairs of a run for people to label",
+    "annotate": "label a run's audit in a browser",
+    "correct": "correct a run's verdict by people's labels",
+    "collect": "replay queries against a search engine",
+    "export": "write labels or queries for another tool",
+}
+
+__all__ = ["GateFailed", "InputError"]
+__all__ += COMMANDS
+
+
+def __getattr__(name: str) -> Any:
+    # A command is imported on first use, so that no command pays for another's libraries.
+    if name in COMMANDS:
+        return getattr(import_module(f"relgauge.jobs.{name}"), name)
+    raise AttributeError(f"module 'relgauge' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

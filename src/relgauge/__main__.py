@@ -1,0 +1,3 @@
+from relgauge.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,28 @@
+"""Where relgauge keeps things, and how it writes them without losing any."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import platformdirs
+
+
+def home() -> Path:
+    """The folder of the label store and the caches."""
+    folder = Path(os.environ.get("RELGAUGE_HOME") or platformdirs.user_cache_dir("relgauge")).expanduser()
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a path to write. It takes the place of `path` only when it is whole, so a crash keeps the old file."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{secrets.token_hex(4)}.{path.name}")
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

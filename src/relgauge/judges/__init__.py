@@ -1,0 +1,1 @@
+"""Judges, the pictures they look at and the store of their labels."""

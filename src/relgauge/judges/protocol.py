@@ -1,0 +1,52 @@
+"""What a judge is. Nothing here imports torch or a table library."""
+
+import hashlib
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+Fields = Mapping[str, Sequence[str]]
+"""An item's text: column name to its values (one for a plain column, several for a list). Empty ones are left out."""
+
+
+@dataclass(frozen=True)
+class Case:
+    """One item, with every query to grade it under, so that a judge reads the item once."""
+
+    fields: Fields
+    image: "Image | None"  # RGB and upright
+    queries: Sequence[str]
+
+
+class Judge(Protocol):
+    batch_pairs: int
+    """How many pairs to give `grade` at once: a few seconds of work, which is all that a kill can lose."""
+
+    def grade(self, cases: Sequence[Case]) -> NDArray[np.float32]:
+        """The probabilities of grades 1 to 5: one row a query, in the cases' order. A row of NaN is no label."""
+        ...
+
+    def explain(self, case: Case) -> tuple[str, "Image | None"]:
+        """The exact text and picture that the model is given for the case's first query."""
+        ...
+
+
+@dataclass(frozen=True)
+class JudgeSpec:
+    """A judge before it is loaded: enough to find its stored labels without importing torch."""
+
+    name: str
+    identity: Mapping[str, Any]  # everything that changes a label, as JSON values
+    load: Callable[[], Judge] = field(repr=False)
+    image_size: int | None = None  # the most pixels a side that the judge needs; None if it looks at no picture
+
+    @property
+    def fingerprint(self) -> str:
+        return hashlib.sha256(json.dumps(self.identity, sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,1 @@
+"""Arrays in, numbers out: nothing here touches a file or a model."""
