@@ -1,0 +1,52 @@
+"""The device and number type for this machine. Precision is part of a label's key, so it is found without torch."""
+
+import os
+import platform
+import re
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, get_args
+
+from relgauge.errors import InputError
+
+if TYPE_CHECKING:
+    import torch
+
+Precision = Literal["float32", "bfloat16", "float16"]
+"""Each is the name of a torch number type."""
+
+
+def choose_precision(asked: str | None = None) -> Precision:
+    """What was asked for, or else bfloat16 where the hardware multiplies it natively and float32 elsewhere."""
+    if asked is None or asked == "auto":
+        return "bfloat16" if _has_cuda() or cpu_has_bfloat16() else "float32"
+    if asked not in get_args(Precision):
+        raise InputError(f"the precision {asked!r} is not one of auto, {', '.join(get_args(Precision))}")
+    return asked  # type: ignore[return-value]
+
+
+def choose_device() -> "torch.device":
+    import torch
+
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def number_type(precision: str) -> "torch.dtype":
+    import torch
+
+    return getattr(torch, precision)
+
+
+@cache
+def cpu_has_bfloat16() -> bool:
+    """Without these instructions bfloat16 is emulated, and several times slower than float32."""
+    if platform.system() != "Linux":
+        return False
+    return re.search(r"\b(avx512_bf16|amx_bf16)\b", Path("/proc/cpuinfo").read_text()) is not None
+
+
+def _has_cuda() -> bool:
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    has_driver = Path("/dev/nvidiactl").exists()
+    return has_driver and not hidden and "+cpu" not in version("torch")
