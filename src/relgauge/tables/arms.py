@@ -1,0 +1,102 @@
+"""An arm: what one ranker returned for each search."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from relgauge.errors import InputError
+from relgauge.tables.idlists import holds_lists, one_row_an_item
+from relgauge.tables.ranks import with_ranks
+from relgauge.tables.shapes import ARM, PAIRS, listed
+from relgauge.tables.source import Source
+from relgauge.tables.table import Table, open_table
+from relgauge.tables.values import as_text, with_keys, with_queries
+
+
+def read_arm(source: Source, *, columns: Sequence[str] = (), arm: str | None = None) -> pl.DataFrame:
+    """query, [market], [search_id], rank, item_id. A search with no results is one row with no rank and no item."""
+    table = open_table(source, ARM, columns)
+    frame = _rows(table)
+    names = _names(frame)
+    if arm is None and len(names) > 1:
+        raise InputError(
+            f"{table.name} holds several arms in {table.theirs['arm']!r}: {listed(names)}. Give it as the only file, "
+            "or use --columns arm= if that column does not name arms"
+        )
+    if arm is not None and arm not in names:
+        raise InputError(f"{table.name} has no arm {arm!r}. " + (f"It has {listed(names)}" if names else _NO_ARMS))
+    return _lists(frame if arm is None else frame.filter(pl.col("arm") == arm), table)
+
+
+def read_arms(source: Source, *, columns: Sequence[str] = ()) -> dict[str, pl.DataFrame]:
+    """Every arm of a table with an arm column, in order of appearance, from one reading."""
+    table = open_table(source, ARM, columns)
+    frame = _rows(table)
+    return {name: _lists(frame.filter(pl.col("arm") == name), table) for name in _names(frame)}
+
+
+def arm_names(source: Source, *, columns: Sequence[str] = ()) -> list[str]:
+    table = open_table(source, ARM, columns)
+    return _names(_rows(table)) if table.has("arm") else []
+
+
+def read_pairs(source: Source, *, columns: Sequence[str] = ()) -> pl.DataFrame:
+    """query, [market], item_id: the distinct pairs of any table that has them, in its order."""
+    table = open_table(source, PAIRS, columns)
+    frame = table.collect(table.rows.drop(table.others))
+    if holds_lists(frame, table):
+        frame = one_row_an_item(frame, table)
+    keys = table.present("query", "market", "item_id")
+    frame = with_queries(with_keys(frame, table, *keys), table, "item_id")
+    return frame.select(keys).drop_nulls("item_id").unique(maintain_order=True)
+
+
+_NO_ARMS = "Name the column that holds the arms with --columns arm=NAME"
+
+
+def _rows(table: Table) -> pl.DataFrame:
+    frame = table.collect(table.rows.drop(table.others))
+    if table.parsed.kind == "ubi":
+        frame = frame.drop_nulls("item_id")  # a search that was logged without its hits
+        if frame.is_empty():
+            raise InputError(f"{table.name} has no hit lists. Use it as a log, and replay it with `relgauge collect`")
+    if table.has("arm"):
+        frame = frame.with_columns(as_text(frame["arm"], table))
+        if len(_names(frame)) > 1:
+            lost = pl.col("arm").is_null() & (pl.col("query").cast(pl.String).str.strip_chars() != "")
+            table.refuse(frame, lost, "the row has no arm. Fill it in, or remove the searches outside the experiment")
+    return frame
+
+
+def _names(frame: pl.DataFrame) -> list[str]:
+    return frame["arm"].drop_nulls().unique(maintain_order=True).to_list() if "arm" in frame.columns else []
+
+
+def _lists(frame: pl.DataFrame, table: Table) -> pl.DataFrame:
+    frame = with_keys(frame, table, *table.present("query", "market", "search_id"))
+    if holds_lists(frame, table):
+        searches = frame.drop_nulls("query").select(table.present("query", "market"))
+        if not table.has("search_id") and searches.is_duplicated().any():
+            frame = frame.with_columns(search_id=pl.int_range(1, pl.len() + 1).cast(pl.String))
+        frame = one_row_an_item(frame, table)
+    frame = with_queries(with_keys(frame, table, "item_id"), table, "item_id")
+    keys = [key for key in ("query", "market", "search_id") if key in frame.columns]
+    if "search_id" in keys:
+        frame = frame.with_columns(pl.col("search_id").fill_null(""))
+    frame = with_ranks(_numbered(frame, keys), table)
+
+    found = pl.col("item_id").is_not_null()
+    # Hashes settle the usual case, in which no list repeats an item, far faster than the text can.
+    if frame.select((pl.col("item_id").hash() ^ pl.col("list").hash(1)).n_unique()).item() < frame.height:
+        frame = frame.unique(["list", "item_id"], keep="first", maintain_order=True)
+    if frame["item_id"].has_nulls():
+        frame = frame.filter(found | ~found.any().over("list"))
+    return frame.select(*keys, pl.when(found).then("rank").alias("rank"), "item_id")
+
+
+def _numbered(frame: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
+    """Give each list a number, in order of first appearance, so that later steps compare no text."""
+    starts = frame.select(pl.any_horizontal(pl.col(keys).ne_missing(pl.col(keys).shift()))).to_series()
+    if frame.select(keys).filter(starts).is_duplicated().any():
+        return frame.with_columns(list=pl.int_range(pl.len(), dtype=pl.UInt32)).with_columns(pl.min("list").over(keys))
+    return frame.with_columns(list=starts.cum_sum())

@@ -1,0 +1,163 @@
+"""The catalogue: each item's picture, and the text that a judge should read."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+from relgauge.errors import InputError
+from relgauge.result import tell
+from relgauge.tables.shapes import ITEMS, listed, plain, quoted
+from relgauge.tables.source import Source, folder_of, is_url
+from relgauge.tables.table import Table, open_table
+from relgauge.tables.values import as_text, listed_in, refuse_long, with_keys
+
+if TYPE_CHECKING:
+    from relgauge.judges.protocol import Fields
+
+_NOT_FIELDS = {"query", "market", "item_id", "image", "label", "rater", "score"}
+_TITLES = ("title", "name", "product_title", "product_name")
+# Columns about the sale, the record or the rating. They change often, and each change would cost a new label.
+_NOT_CONTENT = re.compile(
+    r"(.*[_. -])?(ids?|sku|gtin|ean|upc|uuid|url|uri|link|path|slug|price|cost|currency|stock|inventory|availability"
+    r"|date|time|timestamp|at|count|score|rank|position|rating|ratings|embedding|vector|image|images|thumbnail|thumb)"
+    r"|price[_. -].*|p[1-5]|query|their .*"
+)
+_ABOUT_THE_RATING = re.compile(
+    r".*(label|comment|note|reason|rationale|explanation|judge|query).*|problem|split|arm|stratum|segment|interest"
+)
+_NOT_WORDS = r"(?i)^(\w+://\S+|[\d\s.,:/+%$€£¥-]+|\d{4}-\d\d-\d\dT\S+|true|false|nan|null|\\N)$"
+
+
+def read_items(source: Source, ids: Iterable[str] | None, *, columns: Sequence[str] = ()) -> pl.DataFrame:
+    """item_id, [market], image, then text columns, for `ids` alone (None for all). The rest never enters memory."""
+    table = open_table(source, ITEMS, columns)
+    keys = table.present("item_id", "market")
+    rows = table.rows.drop(column for column in table.others if column not in _text_columns(table))
+    wanted = None if ids is None else pl.Series("item_id", ids if isinstance(ids, pl.Series) else list(ids), pl.String)
+    if wanted is not None:
+        near = wanted.to_frame().select(_loosely(pl.col("item_id")).unique()).to_series()
+        rows = rows.filter(_loosely(pl.col("item_id")).is_in(near.implode()))
+    frame = with_keys(table.collect(rows), table, *keys).drop_nulls("item_id")
+    if wanted is not None:
+        if hint := lookalike_ids(wanted, frame["item_id"]):
+            tell(f"{table.name}: {hint}")
+        frame = frame.filter(pl.col("item_id").is_in(wanted.implode()))
+    items = frame.select(*keys, image=pl.lit(None, pl.String)).head(frame.height)
+    items = items.with_columns(item_columns(frame, table, folder_of(source)))
+    if items.select(keys).is_duplicated().any():
+        items = _one_row_an_item(items, keys, table)
+    return items
+
+
+def text_fields(row: Mapping[str, Any]) -> "Fields":
+    """The text of one row of items or labels, as a judge takes it."""
+    values = {name: [value] if isinstance(value, str) else value for name, value in row.items()}
+    return {
+        name: kept
+        for name, members in values.items()
+        if name not in _NOT_FIELDS and isinstance(members, list) and (kept := [text for text in members if text])
+    }
+
+
+def lookalike_ids(wanted: pl.Series, found: pl.Series) -> str | None:
+    """A sentence on the wanted ids that `found` has only in a damaged spelling, if there are any."""
+    ours, theirs = (ids.drop_nulls().unique().to_frame("id") for ids in (wanted, found))
+    missing, spare = ours.join(theirs, on="id", how="anti"), theirs.join(ours, on="id", how="anti")
+    alike = missing.join(spare, on=_loosely(pl.col("id"))).sort("id", "id_right")
+    if alike.is_empty():
+        return None
+    return (
+        f"{alike['id'].n_unique():,} ids match only if read as numbers, such as {quoted(alike['id'][0])} and "
+        f"{quoted(alike['id_right'][0])}. Ids are text: if a spreadsheet changed them, export them again as text."
+    )
+
+
+def _loosely(ids: pl.Expr) -> pl.Expr:
+    return (
+        ids.cast(pl.String)
+        .str.strip_chars_start(" \t\u00a0'0")
+        .str.strip_chars_end()
+        .str.strip_suffix(".0")
+        .str.normalize("NFC")
+    )
+
+
+def item_columns(frame: pl.DataFrame, table: Table, folder: str) -> list[pl.Series]:
+    """The image, if the table has that column, and each text column that has any text."""
+    texts = [_text(frame, table, column) for column in _text_columns(table)]
+    return ([_images(frame, table, folder)] if table.has("image") else []) + [text for text in texts if text.count()]
+
+
+def _text_columns(table: Table) -> list[str]:
+    if asked := table.renames.get("text"):
+        chosen = [column for name in asked for column in table.others if plain(column) == plain(name)]
+        if len(chosen) < len(asked) and not table.has("label") and any(asked):
+            raise InputError(f"{table.name} lacks a column of --columns text. It has {listed(table.others)}")
+        return chosen
+    schema = table.rows.collect_schema()
+    chosen = [
+        column
+        for column in table.others
+        if (column in _TITLES or schema[column] in (pl.String, pl.Categorical, pl.Enum, pl.List(pl.String)))
+        and not _NOT_CONTENT.fullmatch(column)
+        and not (table.has("label") and _ABOUT_THE_RATING.fullmatch(column))
+    ]
+    # The title leads, since a judge may cut the end. The file's own order would make a label depend on it.
+    return sorted(chosen, key=lambda column: (column not in _TITLES, "description" not in column, column))
+
+
+def _text(frame: pl.DataFrame, table: Table, column: str) -> pl.Series:
+    """Each value is kept or dropped by itself, so that an item reads the same whichever others are read with it."""
+    values = _lists_or_text(frame, table, column)
+    if column in _TITLES or "text" in table.renames:
+        return values
+    if values.dtype == pl.List:
+        values = values.list.filter(~pl.element().str.contains(_NOT_WORDS))
+        return values.to_frame().select(pl.when(pl.first().list.len() > 0).then(pl.first())).to_series()
+    return values.set(values.str.contains(_NOT_WORDS), None)
+
+
+def _lists_or_text(frame: pl.DataFrame, table: Table, column: str) -> pl.Series:
+    values = frame[column]
+    if values.dtype == pl.List and not values.explode().dtype.is_nested():
+        values = values.cast(pl.List(pl.String))
+    else:
+        values = as_text(values, table)
+    refuse_long(frame.with_columns(values), table, column)
+    if values.dtype == pl.String and values.str.contains(r"""^\[\s*["'\]]""").any():
+        cells = [cell and (members if (members := listed_in(cell)) is not None else [cell]) for cell in values]
+        values = pl.Series(column, cells, pl.List(pl.String))
+    return values
+
+
+def _images(frame: pl.DataFrame, table: Table, folder: str) -> pl.Series:
+    values = _lists_or_text(frame, table, "image")
+    first = values.list.first() if values.dtype == pl.List else values
+    return pl.Series("image", [_located(reference, folder) if reference else None for reference in first], pl.String)
+
+
+def _located(reference: str, folder: str) -> str | None:
+    if reference.lower() in ("nan", "null", "none", "n/a", "na", "\\n"):
+        return None
+    if is_url(reference) or reference.startswith("data:"):
+        return reference
+    if reference.startswith("//"):
+        return f"https:{reference}"
+    relative = reference.replace("\\", "/")
+    return f"{folder}/{relative}" if is_url(folder) else os.path.join(folder, relative)  # noqa: PTH118 (speed)
+
+
+def _one_row_an_item(items: pl.DataFrame, keys: list[str], table: Table) -> pl.DataFrame:
+    items = items.unique(maintain_order=True)
+    clashing = items.filter(items.select(keys).is_duplicated())
+    if clashing.height:
+        rows = clashing.join(clashing.select(keys).head(1), on=keys)
+        raise InputError(
+            f"{table.name} has {rows.height} rows for item {quoted(rows['item_id'][0])} that differ in "
+            f"{listed(column.name for column in rows if column.n_unique() > 1)}. Keep one row an item, or tell them "
+            "apart with --columns market=NAME, or choose the columns to read with --columns text=NAME,NAME"
+        )
+    return items

@@ -1,0 +1,120 @@
+"""Any source, opened as one of our tables: columns under our names, values still as they were stored."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import polars as pl
+
+from relgauge.errors import InputError
+from relgauge.tables.parsed import ROW, Parsed
+from relgauge.tables.shapes import Renames, Shape, match, parse_renames, plain, quoted
+from relgauge.tables.source import Part, Source, in_memory, is_file, name_of, parts_of, unpacked
+from relgauge.tables.textfiles import read_text
+
+_INDEX_COLUMN = re.compile(r"|Unnamed: \d+|index|level_0|__index_level_\d+__|#")
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    rows: pl.LazyFrame  # our columns, the others, and ROW
+    others: list[str]
+    renames: Renames
+    theirs: dict[str, str]  # the table's own name for each of our columns
+    parsed: Parsed
+
+    def has(self, column: str) -> bool:
+        return column in self.theirs
+
+    def present(self, *columns: str) -> list[str]:
+        return [column for column in columns if self.has(column)]
+
+    def collect(self, rows: pl.LazyFrame) -> pl.DataFrame:
+        with reading(self.name):
+            return rows.collect()
+
+    def refuse(self, frame: pl.DataFrame, wrong: pl.Expr | pl.Series, problem: str) -> None:
+        """Stop at the first wrong row, if there is one. `problem` may quote that row's values as {column}."""
+        mask = frame.select(wrong).to_series()
+        if mask.any():
+            row = frame.row(mask.arg_true()[0], named=True)
+            more = f" (and {count - 1:,} more)" if (count := int(mask.sum())) > 1 else ""
+            said = re.sub(r"\{(\w+)\}", lambda name: _shown(row[name[1]]) if name[1] in row else name[0], problem)
+            raise InputError(f"{self.name}, row {row[ROW]}{more}: {said}")
+
+
+def _shown(value: object) -> str:
+    return f"{value:g}" if isinstance(value, int | float) else quoted("" if value is None else value)
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        raise InputError(f"{name} could not be read: {str(error).splitlines()[0][:200]}") from error
+
+
+def open_table(source: Source, shape: Shape, columns: Sequence[str] = ()) -> Table:
+    renames = parse_renames(columns)
+    name = name_of(source)
+    if not is_file(source):
+        with reading(name):
+            return _named(Parsed(in_memory(source)), name, shape, renames)
+    parts = [plain_part for part in parts_of(source) for plain_part in unpacked(part)]
+    tables = []
+    for part in [part for part in parts if part.path.stat().st_size] or parts[:1]:
+        with reading(part.name):
+            parsed = _parse(part, shape, renames)
+            folders = {key: pl.lit(value) for key, value in part.partition.items()}
+            tables.append(_named(replace(parsed, rows=parsed.rows.with_columns(**folders)), part.name, shape, renames))
+    for table in tables[1:]:
+        if differing := table.theirs.keys() ^ tables[0].theirs.keys():
+            raise InputError(
+                f"{tables[0].name} and {table.name} are not parts of one table: one lacks {min(differing)}"
+            )
+    if len(tables) == 1:
+        return tables[0]
+    rows = pl.concat([table.rows for table in tables], how="diagonal_relaxed")
+    others = list(dict.fromkeys(other for table in tables for other in table.others))
+    return replace(tables[0], name=name, rows=rows, others=others)
+
+
+def _parse(part: Part, shape: Shape, renames: Renames) -> Parsed:
+    # By content, since parts and pipes have no extension and exports often have the wrong one.
+    with part.path.open("rb") as file:
+        start = file.read(8)
+    if start.startswith(b"PAR1"):
+        return Parsed(pl.scan_parquet(part.path, glob=False, hive_partitioning=False))
+    if start.startswith(b"ARROW1"):
+        return Parsed(pl.scan_ipc(part.path, glob=False, hive_partitioning=False))
+    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        from relgauge.tables.workbook import read_workbook
+
+        return read_workbook(part, shape, renames)
+    return read_text(part, shape, renames)
+
+
+def _named(parsed: Parsed, name: str, shape: Shape, renames: Renames) -> Table:
+    rows = parsed.rows
+    while nested := [column for column, kind in rows.collect_schema().items() if kind == pl.Struct]:
+        rows = rows.unnest(nested, separator=".")
+    header = [column for column in rows.collect_schema() if column != ROW]
+    if ROW not in rows.collect_schema():
+        rows = rows.with_row_index(ROW, parsed.first_row)
+    theirs = match(header, shape, renames, name)
+    others: dict[str, str] = {}
+    for column in header:
+        if column not in theirs.values() and not _INDEX_COLUMN.fullmatch(column.strip()):
+            others.setdefault(_other_name(column, shape), column)
+    # A name may hold characters that pl.col takes for a pattern.
+    place = {column: pl.nth(index) for index, column in enumerate(rows.collect_schema())}
+    rows = rows.select(ROW, *(place[column].alias(ours) for ours, column in (theirs | others).items()))
+    return Table(name, rows, list(others), renames, theirs, parsed)
+
+
+def _other_name(column: str, shape: Shape) -> str:
+    name = column.strip().lower().removeprefix("_source.").strip("^$*") or "column"
+    return f"their {name}" if plain(name) in map(plain, shape.columns) else name

@@ -1,0 +1,47 @@
+"""TREC runs and qrels: no header, and any white space between fields."""
+
+import re
+
+import polars as pl
+
+from relgauge.errors import InputError
+from relgauge.tables.parsed import ROW, Parsed
+
+_RUN = ("query", "", "item_id", "rank", "score", "arm")
+_QRELS = ("query", "", "item_id", "label")
+_NUMBER = r"[-+]?[\d.]+(e[-+]?\d+)?"
+_LINES = {
+    _RUN: re.compile(rf"\S+\s+\S+\s+\S+\s+{_NUMBER}\s+{_NUMBER}\s+\S+", re.IGNORECASE),
+    _QRELS: re.compile(rf"\S+\s+(Q?[\d.]+)\s+\S+\s+{_NUMBER}", re.IGNORECASE),
+}
+
+
+def fields_of(head: str) -> tuple[str, ...] | None:
+    lines = (line.strip() for line in head.splitlines())
+    first = next((line for line in lines if line and not line.startswith("#")), "")
+    return next((fields for fields, pattern in _LINES.items() if pattern.fullmatch(first)), None)
+
+
+def read_trec(text: str, fields: tuple[str, ...], name: str) -> Parsed:
+    spaced = text.replace("\t", " ")
+    frame = _split(spaced, fields)
+    if frame["surplus"].count() or any(frame[field].has_nulls() for field in fields):
+        tidy = pl.Series([spaced]).str.replace_all(r"(?mR)^ *#.*|^ +| +$", "").str.replace_all(" {2,}", " ")
+        frame = _split(tidy.item(), fields).filter(pl.col("query").is_not_null())
+        wrong = frame.filter(pl.col("surplus").is_not_null() | pl.col(fields[-1]).is_null())
+        if wrong.height:
+            raise InputError(f"{name}, line {wrong[ROW][0]}: expected the {len(fields)} fields of its first TREC line")
+    return Parsed(frame.filter(~pl.col("query").str.starts_with("#")).drop("", "surplus").lazy(), "trec")
+
+
+def _split(text: str, fields: tuple[str, ...]) -> pl.DataFrame:
+    return pl.read_csv(
+        text.encode(),
+        has_header=False,
+        separator=" ",
+        quote_char=None,
+        schema=dict.fromkeys((*fields, "surplus"), pl.String),
+        missing_columns="insert",
+        extra_columns="ignore",
+        truncate_ragged_lines=True,
+    ).with_row_index(ROW, 1)

@@ -1,0 +1,82 @@
+"""Tables back out, in the format that the file's name asks for."""
+
+import json
+import os
+from pathlib import Path
+
+import polars as pl
+
+from relgauge.errors import InputError
+from relgauge.files import replacing
+from relgauge.tables.values import FORMULA
+
+_SUFFIXES = (".csv", ".tsv", ".parquet", ".jsonl", ".ndjson", ".json", ".xlsx", ".csv.gz", ".tsv.gz", ".jsonl.gz")
+_SHEET_ROWS = 1_048_575
+_SHEET_CELL = 32_767
+
+
+def check_writable(path: str | os.PathLike[str]) -> str:
+    """The path's format. Call it before long work, so that a bad name does not waste it."""
+    if "://" in str(path):
+        raise InputError("results are written to this machine: give a local path, and copy the file afterwards")
+    if Path(path).is_dir():
+        raise InputError(f"{path} is a folder: give the name of a file")
+    for suffix in _SUFFIXES:
+        if str(path).lower().endswith(suffix):
+            return suffix
+    raise InputError(f"{path}: the name must end in one of {', '.join(_SUFFIXES)}")
+
+
+def write_table(frame: pl.DataFrame, path: str | os.PathLike[str]) -> None:
+    suffix = check_writable(path)
+    packed = suffix.endswith(".gz")
+    with replacing(Path(path).expanduser()) as draft:
+        match suffix.removesuffix(".gz"):
+            case ".parquet":
+                frame.write_parquet(draft)
+            case ".jsonl" | ".ndjson":
+                frame.write_ndjson(draft, compression="gzip" if packed else "uncompressed", check_extension=False)
+            case ".json":
+                frame.write_json(draft)
+            case ".xlsx":
+                _write_sheet(_flat(frame), draft)
+            case kind:
+                _inert(_flat(frame)).write_csv(
+                    draft,
+                    separator="\t" if kind == ".tsv" else ",",
+                    compression="gzip" if packed else "uncompressed",
+                    check_extension=False,
+                )
+
+
+def _flat(frame: pl.DataFrame) -> pl.DataFrame:
+    def as_json(column: pl.Series) -> pl.Series:
+        cells = [None if cell is None else json.dumps(cell, ensure_ascii=False) for cell in column.to_list()]
+        return pl.Series(column.name, cells, pl.String)
+
+    return frame.with_columns(as_json(column) for column in frame if column.dtype.is_nested())
+
+
+def _inert(frame: pl.DataFrame) -> pl.DataFrame:
+    """Text that a spreadsheet would run as a formula gets an apostrophe, which our readers take off."""
+    texts = pl.col(pl.String, pl.Categorical, pl.Enum).cast(pl.String)
+    names = pl.Series(frame.columns).str.replace(FORMULA, "'$1")
+    return frame.with_columns(texts.str.replace(FORMULA, "'$1")).rename(dict(zip(frame.columns, names, strict=True)))
+
+
+def _write_sheet(frame: pl.DataFrame, path: Path) -> None:
+    from xlsxwriter import Workbook
+
+    longest = max(
+        (column.str.len_chars().fill_null(0).max() or 0 for column in frame.select(pl.col(pl.String))), default=0
+    )
+    if frame.height > _SHEET_ROWS or longest > _SHEET_CELL:
+        raise InputError(
+            f"a sheet holds {_SHEET_ROWS:,} rows and {_SHEET_CELL:,} characters a cell: write CSV or Parquet"
+        )
+    with Workbook(path, {"constant_memory": True}) as book:
+        sheet = book.add_worksheet()
+        # The general `write` would turn text into formulas and links.
+        sheet.add_write_handler(str, lambda sheet, row, place, text, *_: sheet.write_string(row, place, text))
+        for number, row in enumerate([frame.columns, *frame.fill_nan(None).iter_rows()]):
+            sheet.write_row(number, 0, row)
