@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 
 from relgauge.errors import InputError
+from relgauge.tables.arms import read_pairs as read_pairs
 from relgauge.tables.items import item_columns
 from relgauge.tables.shapes import LABELS
 from relgauge.tables.source import Source, folder_of
