@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from relgauge.errors import InputError
+from relgauge.result import tell
 from relgauge.tables.idlists import holds_lists, one_row_an_item
 from relgauge.tables.ranks import with_ranks
 from relgauge.tables.shapes import ARM, PAIRS, listed
@@ -56,16 +57,24 @@ _NO_ARMS = "Name the column that holds the arms with --columns arm=NAME"
 
 def _rows(table: Table) -> pl.DataFrame:
     frame = table.collect(table.rows.drop(table.others))
-    if table.parsed.kind == "ubi":
-        frame = frame.drop_nulls("item_id")  # a search that was logged without its hits
-        if frame.is_empty():
-            raise InputError(f"{table.name} has no hit lists. Use it as a log, and replay it with `relgauge collect`")
+    if table.parsed.hits_optional:
+        frame = _logged_with_hits(frame, table)
     if table.has("arm"):
         frame = frame.with_columns(as_text(frame["arm"], table))
         if len(_names(frame)) > 1:
             lost = pl.col("arm").is_null() & (pl.col("query").cast(pl.String).str.strip_chars() != "")
             table.refuse(frame, lost, "the row has no arm. Fill it in, or remove the searches outside the experiment")
     return frame
+
+
+def _logged_with_hits(frame: pl.DataFrame, table: Table) -> pl.DataFrame:
+    searches = frame.drop_nulls("query")
+    logged = searches.drop_nulls("item_id")
+    if logged.is_empty():
+        raise InputError(f"{table.name} has no hit lists. Use it as a log, and replay it with `relgauge collect`")
+    if logged.height < searches.height:
+        tell(f"{table.name}: {searches.height - logged.height:,} searches were logged without hits, and are left out.")
+    return logged
 
 
 def _names(frame: pl.DataFrame) -> list[str]:
@@ -80,7 +89,7 @@ def _lists(frame: pl.DataFrame, table: Table) -> pl.DataFrame:
             frame = frame.with_columns(search_id=pl.int_range(1, pl.len() + 1).cast(pl.String))
         frame = one_row_an_item(frame, table)
     frame = with_queries(with_keys(frame, table, "item_id"), table, "item_id")
-    keys = [key for key in ("query", "market", "search_id") if key in frame.columns]
+    keys: list[str] = [key for key in ("query", "market", "search_id") if key in frame.columns]
     if "search_id" in keys:
         frame = frame.with_columns(pl.col("search_id").fill_null(""))
     frame = with_ranks(_numbered(frame, keys), table)

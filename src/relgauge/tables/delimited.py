@@ -19,10 +19,7 @@ _TOTAL = re.compile(r"\s*((grand )?totals?|sum|summe|gesamt)\b.{0,20}", re.IGNOR
 
 def read_cells(text: str, header: Header, name: str) -> Parsed:
     data = text.encode()
-    if _is_regular(data, header):
-        frame = pl.read_csv(data, **_options(header))
-    else:
-        frame = _read_irregular(text, header, name)
+    frame = pl.read_csv(data, **_options(header)) if _is_regular(data, header) else _read_irregular(text, header, name)
     return Parsed(without_total(frame).lazy(), "cells", header.lines + 1)
 
 

@@ -33,7 +33,7 @@ def one_row_an_item(frame: pl.DataFrame, table: Table) -> pl.DataFrame:
         ids = ids.cast(pl.String).str.strip_chars()
         refuse_long(frame.with_columns(ids), table, "item_id")
         mark = next((mark for mark in "|;," if ids.str.contains(mark, literal=True).any()), None)
-        ids = pl.Series([cell and _split(cell, mark) or None for cell in ids], dtype=pl.List(pl.String))
+        ids = pl.Series([(cell and _split(cell, mark)) or None for cell in ids], dtype=pl.List(pl.String))
     elif ids.dtype == pl.Array:
         ids = ids.arr.to_list()
     frame = frame.with_columns(item_id=ids).with_columns(rank=pl.int_ranges(1, pl.col("item_id").list.len() + 1))

@@ -2,15 +2,119 @@
 
 import json
 import re
+from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from relgauge.errors import InputError
+from relgauge.tables import tools
 from relgauge.tables.parsed import MAX_JSON_DEPTH, Parsed
-from relgauge.tables.shapes import Shape
+from relgauge.tables.shapes import ITEMS, Renames, Shape, candidates
 from relgauge.tables.source import Part
 
+_TWO_RECORDS = re.compile(r"\s*\{[^\n]*\}\s*\n\s*\{")
 
-def read_json(part: Part, text: str, shape: Shape, streamed: bool) -> Parsed:
-    return Parsed(pl.scan_ndjson(part.path if streamed else text.encode(), infer_schema_length=None))
+
+def read_json(part: Part, text: str, shape: Shape, renames: Renames, streamed: bool) -> Parsed:
+    """`text` is the whole file, or only its start if it is `streamed`."""
+    if _TWO_RECORDS.match(text):
+        rows = _scan_lines(part) if streamed else _read_lines(text, part.name)
+        return Parsed(_without_bulk_actions(rows, shape, renames))
+    document = parse_json(part.path.read_bytes() if streamed else text, part.name)
+    try:
+        records, scale = tools.records_of(document, shape) or (_records(document, shape, renames), None)
+        if not records:
+            raise InputError(f"{part.name} has no rows")
+        return Parsed(_frame(records), scale=scale)
+    except (KeyError, TypeError, AttributeError, ValueError) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else f"a value has the wrong form ({error})"
+        raise InputError(f"{part.name} is JSON, but not {shape.name} in a layout that is known: {cause}") from None
+
+
+def parse_json(text: str | bytes, name: str) -> Any:
+    _refuse_deep(pl.Series([text]).cast(pl.String), name)
+    try:
+        return json.loads(text, parse_constant=lambda _: None, strict=False)
+    except ValueError as error:
+        raise InputError(f"{name} is not valid JSON: {error}") from None
+
+
+def _refuse_deep(texts: pl.Series, name: str) -> None:
+    # Checked before parsing, since a parser that recurses can take the whole process down.
+    for text in texts.filter(_may_be_deep(texts)).str.replace_all(r'(?s)(?:"(?:[^"\\]|\\.)*"|[^\[\]{}"])+', ""):
+        marks = np.frombuffer(text.encode(), np.uint8)
+        steps = np.isin(marks, list(b"[{")).astype(np.int8) - np.isin(marks, list(b"]}"))
+        if steps.cumsum(dtype=np.int32).max(initial=0) > MAX_JSON_DEPTH:
+            raise InputError(f"{name}: JSON is nested deeper than the limit of {MAX_JSON_DEPTH} levels")
+
+
+def _may_be_deep(texts: Any) -> Any:
+    return texts.str.count_matches("[", literal=True) + texts.str.count_matches("{", literal=True) > MAX_JSON_DEPTH
+
+
+def _read_lines(text: str, name: str) -> pl.LazyFrame:
+    lines = pl.Series([text]).str.split("\n").explode()
+    _refuse_deep(lines, name)
+    try:
+        return pl.read_ndjson(text.encode(), infer_schema_length=None).lazy()
+    except pl.exceptions.PolarsError:
+        # Python's parser takes the NaN that Python writes, and says which line is broken.
+        numbered = ((number, line) for number, line in enumerate(lines, 1) if line.strip())
+        return _frame(parse_json(line, f"{name}, line {number},") for number, line in numbered)
+
+
+def _scan_lines(part: Part) -> pl.LazyFrame:
+    for block in pl.scan_lines(part.path, glob=False).filter(_may_be_deep(pl.col("line"))).collect_batches():
+        _refuse_deep(block["line"], part.name)
+    # Polars takes a path with brackets for a pattern, and an open file for itself.
+    schema = pl.scan_ndjson(part.path.open("rb"), infer_schema_length=None).collect_schema()
+    return pl.scan_ndjson(part.path.open("rb"), schema=schema)
+
+
+def _frame(records: Iterable[Any]) -> pl.LazyFrame:
+    return pl.read_ndjson("\n".join(map(json.dumps, records)).encode(), infer_schema_length=None).lazy()
+
+
+def _records(document: Any, shape: Shape, renames: Renames) -> list[Any]:
+    if isinstance(document, list):
+        return [{"query": record} if isinstance(record, str) else {**record} for record in document]
+    if isinstance(document.get("hits"), dict):  # a search engine's answer
+        return document["hits"]["hits"]
+    values = list(document.values())
+    if shape.required.keys() <= candidates(document, shape, renames).keys():
+        if all(isinstance(value, dict) for value in values):  # pandas' default: column, then row
+            return [{name: column.get(row) for name, column in document.items()} for row in values[0]]
+        if all(isinstance(value, list) for value in values):
+            return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
+        if not any(_is_table(value, shape, renames) for value in values):
+            return [document]
+    tables = [value for value in values if _is_table(value, shape, renames)]
+    if len(tables) == 1:
+        return tables[0]
+    if shape is ITEMS:
+        return [{**fields, "item_id": item} for item, fields in document.items()]
+    if all(isinstance(value, dict) for value in values):  # query, then item, as in pytrec_eval and ranx
+        column = "label" if "label" in shape.required else "score"
+        pairs = ((query, pair) for query, items in document.items() for pair in items.items() or [(None, None)])
+        return [{"query": query, "item_id": item, column: number} for query, (item, number) in pairs]
+    if all(isinstance(value, list) for value in values):
+        return [{"query": query, "item_ids": items} for query, items in document.items()]
+    return [document]
+
+
+def _is_table(value: Any, shape: Shape, renames: Renames) -> bool:
+    first = value[0] if isinstance(value, list) and value else None
+    return isinstance(first, dict) and shape.required.keys() <= candidates(first, shape, renames).keys()
+
+
+def _without_bulk_actions(rows: pl.LazyFrame, shape: Shape, renames: Renames) -> pl.LazyFrame:
+    """A file for the _bulk API has a line such as {"index": {"_id": ...}} before each record."""
+    schema = rows.collect_schema()
+    for action in ("index", "create"):
+        if isinstance(kind := schema.get(action), pl.Struct):
+            if shape is ITEMS and "_id" in kind.to_schema() and "item_id" not in candidates(schema, shape, renames):
+                rows = rows.with_columns(item_id=pl.col(action).struct.field("_id").shift())
+            rows = rows.filter(pl.col(action).is_null()).drop(action)
+    return rows

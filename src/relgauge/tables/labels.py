@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 
 from relgauge.errors import InputError
+from relgauge.result import tell
 from relgauge.tables.arms import read_pairs as read_pairs
 from relgauge.tables.items import item_columns
 from relgauge.tables.shapes import LABELS
@@ -57,6 +58,7 @@ def read_labels_and_scale(
     """Also gives the scale that the labels are on: `scale`, else the one that the file states, else 1-5."""
     table = open_table(source, LABELS, columns)
     stated = Scale(*table.parsed.scale) if table.parsed.scale else GRADES
+    assumed = scale is None and not table.parsed.scale
     scale = stated if scale is None else Scale.parse(scale)
     keys = table.present("query", "market", "item_id")
     frame = with_keys(table.collect(table.rows), table, *keys, *table.present("rater"))
@@ -64,6 +66,8 @@ def read_labels_and_scale(
     table.refuse(frame, pl.col("item_id").is_null(), "label {label} has no item_id")
     judged = {"score", *_PROBABILITIES} <= {*table.others}
     _check_scale(frame, table, GRADES if judged else scale)
+    if assumed and not judged and frame.height and (top := frame.select(pl.max("label")).item()) <= GRADES.high - 1:
+        tell(f"{table.name} has no label above {top:g}. It is read on the scale 1-5; --scale sets another.")
     if judged:
         frame = _with_scores(frame, table, scale)
     ours = frame.select(*keys, "label", *table.present("rater"), *(["score"] if judged else []))

@@ -16,6 +16,7 @@ MAX_JSON_DEPTH = 64
 @dataclass(frozen=True)
 class Parsed:
     rows: pl.LazyFrame
-    kind: Literal["typed", "cells", "trec", "ubi"] = "typed"  # in "cells", every value is text from a CSV or a sheet
+    kind: Literal["typed", "cells", "trec"] = "typed"  # in "cells", every value is text from a CSV or a sheet
     first_row: int = 1
     scale: tuple[float, float] | None = None  # where the file states its own
+    hits_optional: bool = False  # a row with no list was logged without it, and is not an empty result

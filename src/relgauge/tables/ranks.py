@@ -50,9 +50,10 @@ def _by_score(frame: pl.DataFrame, table: Table, column: str, ranked: bool) -> p
     rises = _SAME_LIST & (_SCORE.diff() > 0)
     rising, falling = frame.select(rising=rises.sum(), falling=(_SAME_LIST & (_SCORE.diff() < 0)).sum()).row(0)
     if rising >= 10 and not falling and column == "score" and "score" not in table.renames:
+        theirs = table.theirs["score"]
         raise InputError(
             f"{table.name}: scores rise down every list, so they may be distances. Use --columns "
-            f"distance={table.theirs['score']} if the lowest is best, or score={table.theirs['score']} if the highest is"
+            f"distance={theirs} if the lowest is best, or score={theirs} if the highest is"
         )
     if rising:
         if ranked:
@@ -67,7 +68,7 @@ def _by_score(frame: pl.DataFrame, table: Table, column: str, ranked: bool) -> p
 
 
 def _by_rank(frame: pl.DataFrame, table: Table) -> pl.DataFrame:
-    wrong = _FOUND & ((_RANK < 0) | (_RANK != _RANK.floor()) | (_RANK > 1e9))
+    wrong = _FOUND & ((_RANK < 0) | (_RANK.floor() != _RANK) | (_RANK > 1e9))
     table.refuse(frame, wrong, "rank {rank} is not a position. If the column holds scores, use --columns score=NAME")
     frame = _sorted(frame.with_columns(_RANK.cast(pl.Int64, strict=False)), "rank")
     # Only the lists that have results tell how ranks are counted.
@@ -85,7 +86,7 @@ def _by_rank(frame: pl.DataFrame, table: Table) -> pl.DataFrame:
     if first == 0:
         mixed = ~_SAME_LIST & (_RANK == 1)
         table.refuse(slots, mixed, "query {query} starts at rank 1 and others at 0. Count every list's ranks from 1")
-    gaps = slots.filter(pl.when(_SAME_LIST).then(step > 1).otherwise(_RANK > first))
+    gaps = slots.filter(pl.when(_SAME_LIST).then(step > 1).otherwise(first < _RANK))
     if gaps.height:
         tell(
             f"{table.name}: {gaps['list'].n_unique():,} lists skip a rank, the first for query "

@@ -12,6 +12,7 @@ from relgauge.tables.parsed import ROW, Parsed
 from relgauge.tables.shapes import Renames, Shape, match, parse_renames, plain, quoted
 from relgauge.tables.source import Part, Source, in_memory, is_file, name_of, parts_of, unpacked
 from relgauge.tables.textfiles import read_text
+from relgauge.tables.tools import reshaped
 
 _INDEX_COLUMN = re.compile(r"|Unnamed: \d+|index|level_0|__index_level_\d+__|#")
 
@@ -101,9 +102,11 @@ def _named(parsed: Parsed, name: str, shape: Shape, renames: Renames) -> Table:
     rows = parsed.rows
     while nested := [column for column, kind in rows.collect_schema().items() if kind == pl.Struct]:
         rows = rows.unnest(nested, separator=".")
-    header = [column for column in rows.collect_schema() if column != ROW]
     if ROW not in rows.collect_schema():
         rows = rows.with_row_index(ROW, parsed.first_row)
+    parsed = reshaped(replace(parsed, rows=rows), shape, renames)
+    rows = parsed.rows
+    header = [column for column in rows.collect_schema() if column != ROW]
     theirs = match(header, shape, renames, name)
     others: dict[str, str] = {}
     for column in header:

@@ -40,7 +40,7 @@ def read_text(part: Part, shape: Shape, renames: Renames) -> Parsed:
     if _JSON_START.match(head):
         from relgauge.tables.jsonfiles import read_json
 
-        return read_json(part, text, shape, streamed)
+        return read_json(part, text, shape, renames, streamed)
     header = find_header(head, shape, renames)
     if not header.complete:
         if not streamed and (fields := trec.fields_of(head)):

@@ -1,7 +1,6 @@
 """Excel and OpenDocument workbooks."""
 
 import fastexcel
-import polars as pl
 
 from relgauge.errors import InputError
 from relgauge.tables.delimited import without_total

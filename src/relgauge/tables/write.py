@@ -67,10 +67,8 @@ def _inert(frame: pl.DataFrame) -> pl.DataFrame:
 def _write_sheet(frame: pl.DataFrame, path: Path) -> None:
     from xlsxwriter import Workbook
 
-    longest = max(
-        (column.str.len_chars().fill_null(0).max() or 0 for column in frame.select(pl.col(pl.String))), default=0
-    )
-    if frame.height > _SHEET_ROWS or longest > _SHEET_CELL:
+    too_long = frame.select(pl.col(pl.String).str.len_chars() > _SHEET_CELL)
+    if frame.height > _SHEET_ROWS or any(column.any() for column in too_long):
         raise InputError(
             f"a sheet holds {_SHEET_ROWS:,} rows and {_SHEET_CELL:,} characters a cell: write CSV or Parquet"
         )
