@@ -1,0 +1,58 @@
+"""From what a user typed after --judge to a judge. Nothing here imports torch."""
+
+import json
+import os
+from pathlib import Path
+
+from relgauge.errors import InputError
+from relgauge.judges.protocol import JudgeSpec
+from relgauge.judges.weights import locate
+
+
+def choose_judge(
+    name: str | os.PathLike[str] | JudgeSpec,
+    *,
+    guideline: str | os.PathLike[str] | None = None,
+    image_size: int | None = None,
+    precision: str | None = None,
+) -> JudgeSpec:
+    """`name` is "default", a hub id or a folder; from Python, also a judge of your own. `guideline` is a text file."""
+    if isinstance(name, JudgeSpec):
+        return name
+    name = os.fspath(name)
+    if name == "default":
+        from relgauge.judges.default.spec import default_spec
+
+        if guideline is not None or image_size is not None:
+            raise InputError("the default judge takes no --guideline and no --image-size: name a VLM with --judge")
+        return default_spec(precision=precision)
+
+    text = None if guideline is None else _read_guideline(Path(guideline))
+    _require_vision(name, locate(name))
+    from relgauge.judges.vlm.spec import vlm_spec
+
+    return vlm_spec(name, guideline=text, image_size=image_size, precision=precision)
+
+
+def _read_guideline(path: Path) -> str:
+    try:
+        text = path.read_text("utf-8-sig").strip()
+    except OSError as error:
+        raise InputError(f"--guideline takes a text file, and that one cannot be read ({error.strerror})") from None
+    except UnicodeDecodeError:
+        raise InputError(f"the guideline {path} is not UTF-8 text: save it as that") from None
+    if not text:
+        raise InputError(f"the guideline {path} is empty")
+    return text
+
+
+def _require_vision(name: str, folder: Path) -> None:
+    try:
+        config = json.loads((folder / "config.json").read_bytes())
+    except (FileNotFoundError, ValueError):
+        raise InputError(f"{name} is neither a trained judge nor a transformers model: it has no config.json") from None
+    if "vision_config" not in config:
+        raise InputError(
+            f"{name} is a {config.get('model_type', 'text')} model that cannot look at images and answer. "
+            "--judge takes default, an image-text model such as Qwen/Qwen3-VL-2B-Instruct, or what `train` wrote"
+        )

@@ -1,0 +1,108 @@
+"""Items' images, from paths and URLs: which bytes each one holds now, and the picture in them."""
+
+import base64
+import hashlib
+import stat
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from relgauge.files import home, replacing
+from relgauge.judges.fetching import MAX_BYTES, TOO_MANY_BYTES, Fetcher, ImageProblem, is_url
+from relgauge.judges.store import Sighting
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+DECODING = 1  # part of every label's key: raise it when `decoding.decode` gives other pixels
+_SETTLED_NANOSECONDS = 3 * 10**9
+
+
+class Images:
+    """Safe to call from many threads. What cannot be had raises `ImageProblem`."""
+
+    def __init__(self, headers: Sequence[str] = ()) -> None:
+        self.fetcher = Fetcher(headers)
+        self._cache = home() / "images-v1"
+
+    def close(self) -> None:
+        self.fetcher.close()
+
+    def look(self, reference: str, last: Sighting | None = None) -> Sighting:
+        """Which bytes the image holds now. They are read again only if the last sighting's stamp no longer holds."""
+        if reference.startswith("data:"):
+            return Sighting(_digest(_inline(reference)), None)
+        if not is_url(reference):
+            stamp = _file_stamp(Path(reference))
+            if last and stamp and last.stamp == stamp:
+                return last
+            return Sighting(_digest(_read(Path(reference))), stamp)
+        if last and not self.is_cached(last):
+            last = None
+        data, stamp = self.fetcher.get(reference, last.stamp if last else None)
+        if data is None and last:
+            return last
+        sighting = Sighting(_digest(data or b""), stamp)
+        with replacing(self._copy(sighting.digest)) as draft:
+            draft.write_bytes(data or b"")
+        return sighting
+
+    def is_cached(self, sighting: Sighting) -> bool:
+        return self._copy(sighting.digest).exists()
+
+    def picture(self, reference: str, digest: str, size: int) -> "Image":
+        """The picture in exactly the bytes that `look` saw, so that no label is stored under another image's key."""
+        from relgauge.judges.decoding import decode
+
+        if reference.startswith("data:"):
+            return decode(_inline(reference), size)
+        data = _read(self._copy(digest) if is_url(reference) else Path(reference))
+        if _digest(data) != digest:
+            self._copy(digest).unlink(missing_ok=True)
+            raise ImageProblem("the image changed during the run")
+        return decode(data, size)
+
+    def load(self, reference: str, size: int) -> "Image":
+        """`look`, then `picture`."""
+        return self.picture(reference, self.look(reference).digest, size)
+
+    def _copy(self, digest: str) -> Path:
+        return self._cache / digest[:2] / digest
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def _inline(reference: str) -> bytes:
+    try:
+        return base64.b64decode(reference.partition(";base64,")[2])
+    except ValueError:
+        raise ImageProblem("the image's data: URL is not base64") from None
+
+
+def _file_stamp(path: Path) -> str | None:
+    try:
+        status = path.stat()
+    except (OSError, ValueError) as error:
+        raise _unreadable(error) from None
+    if not stat.S_ISREG(status.st_mode):
+        raise ImageProblem("the image's path is not a file")
+    if status.st_size > MAX_BYTES:
+        raise ImageProblem(TOO_MANY_BYTES)
+    # File times are coarse, so a second edit of a fresh file could keep them.
+    if time.time_ns() - max(status.st_mtime_ns, status.st_ctime_ns) < _SETTLED_NANOSECONDS:
+        return None
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise _unreadable(error) from None
+
+
+def _unreadable(error: Exception) -> ImageProblem:
+    return ImageProblem(f"the image's file cannot be read ({getattr(error, 'strerror', None) or error})")
