@@ -1,0 +1,142 @@
+"""What differs between the model families whose prompts can be packed: turn markers, and pictures to features."""
+
+import json
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
+from torch.nn import functional
+
+from relgauge.judges.vlm.spec import Setup
+
+
+class Family(ABC):
+    opening: str  # before the guideline
+    closing: str  # after the question
+    answer_lead = ""  # between the closing and the digit
+    picture_marks: tuple[str, str, str]  # before the picture, for each of its tokens, and after it
+    positions_on_grid = False
+    resample: Image.Resampling
+    step: int  # pixels a side behind one token
+    vision: Any
+    language: Any
+
+    def __init__(self, model: Any, tokenizer: Any, setup: Setup) -> None:
+        self.model, self.size = model, setup.image_size
+        settings = _picture_settings(setup)
+        self._mean, self._spread = (255 * torch.tensor(settings[name]) for name in ("image_mean", "image_std"))
+
+    @abstractmethod
+    def shown_size(self, image: Image.Image) -> tuple[int, int]:
+        """The width and height at which the model sees the picture."""
+
+    @abstractmethod
+    def encode(self, pixels: Sequence[Tensor]) -> list[Tensor]:
+        """For each picture, [depth, tokens, width]: see `decoder.decode`."""
+
+    def grid(self, image: Image.Image) -> tuple[int, int]:
+        width, height = self.shown_size(image)
+        return height // self.step, width // self.step
+
+    def shown(self, image: Image.Image) -> Image.Image:
+        return image.resize(self.shown_size(image), self.resample)
+
+    @torch.no_grad()
+    def features(self, images: Sequence[Image.Image]) -> list[Tensor]:
+        device, dtype = self.model.device, self.language.embed_tokens.weight.dtype
+        mean, spread = self._mean.to(device), self._spread.to(device)
+        pixels = (torch.from_numpy(np.array(self.shown(image))).to(device) for image in images)
+        return self.encode([((picture - mean) / spread).to(dtype).permute(2, 0, 1) for picture in pixels])
+
+
+class SmolVLM(Family):
+    """One square tile a picture, where the processor's default of 17 costs 17 times as much."""
+
+    closing = "<end_of_utterance>\nAssistant:"
+    answer_lead = " "
+    picture_marks = "<fake_token_around_image><global-img>", "<image>", "<fake_token_around_image>"
+    resample = Image.Resampling.LANCZOS
+
+    def __init__(self, model: Any, tokenizer: Any, setup: Setup) -> None:
+        super().__init__(model, tokenizer, setup)
+        self.opening = f"{tokenizer.bos_token}User: "
+        self.vision, self.language = model.model.vision_model, model.model.text_model
+        self.step = model.config.vision_config.patch_size * model.config.scale_factor
+
+    def shown_size(self, image: Image.Image) -> tuple[int, int]:
+        return self.size, self.size
+
+    def encode(self, pixels: Sequence[Tensor]) -> list[Tensor]:
+        patches = self.vision(pixel_values=torch.stack(list(pixels))).last_hidden_state
+        return list(self.model.model.connector(patches)[:, None])
+
+
+class Qwen3VL(Family):
+    """A picture keeps its shape, within a square of the image size."""
+
+    opening = "<|im_start|>user\n"
+    closing = "<|im_end|>\n<|im_start|>assistant\n"
+    picture_marks = "<|vision_start|>", "<|image_pad|>", "<|vision_end|>"
+    positions_on_grid = True
+    resample = Image.Resampling.BICUBIC
+    _FEWEST_PIXELS = 256 * 256  # the least that the model was trained on
+
+    def __init__(self, model: Any, tokenizer: Any, setup: Setup) -> None:
+        super().__init__(model, tokenizer, setup)
+        self.vision, self.language = model.model.visual, model.model.language_model
+        self._config = model.config.vision_config
+        self.step = self._config.patch_size * self._config.spatial_merge_size
+        self.vision.patch_embed = _PatchProduct(self.vision.patch_embed.proj)
+
+    def shown_size(self, image: Image.Image) -> tuple[int, int]:
+        enlarged = max(1, math.sqrt(self._FEWEST_PIXELS / math.prod(image.size)))
+        scale = min(enlarged, self.size // self.step * self.step / max(image.size))
+        width, height = (max(1, round(side * scale / self.step)) * self.step for side in image.size)
+        return width, height
+
+    def encode(self, pixels: Sequence[Tensor]) -> list[Tensor]:
+        patch, merge = self._config.patch_size, self._config.spatial_merge_size
+        grids = torch.tensor([[1, picture.shape[1] // patch, picture.shape[2] // patch] for picture in pixels])
+        patches = torch.cat([self._patches(picture) for picture in pixels])
+        seen = self.vision(patches, grid_thw=grids.to(patches.device))
+        features = torch.stack([seen.pooler_output, *seen.deepstack_features])
+        return [part.clone() for part in features.split((grids.prod(1) // merge**2).tolist(), dim=1)]
+
+    def _patches(self, picture: Tensor) -> Tensor:
+        """One row a patch, with those that merge into one token side by side. A still picture fills every frame."""
+        cell = -1, self._config.spatial_merge_size, self._config.patch_size
+        patches = picture.unflatten(2, cell).unflatten(1, cell).permute(1, 4, 2, 5, 0, 3, 6).flatten(0, 3)
+        return patches[:, :, None].expand(-1, -1, self._config.temporal_patch_size, -1, -1).flatten(1)
+
+
+class _PatchProduct(nn.Module):
+    """A convolution whose kernel covers its whole input is a matrix product, which is far faster than Conv3d."""
+
+    def __init__(self, convolution: nn.Conv3d) -> None:
+        super().__init__()
+        self.proj = convolution  # under its own name, so that the model saves as it was
+
+    def forward(self, patches: Tensor) -> Tensor:
+        return functional.linear(patches, self.proj.weight.flatten(1), self.proj.bias)
+
+
+def family_of(config: Any) -> type[Family] | None:
+    """Only families whose packed logits are tested: recurrent or sliding-window layers would go wrong in silence."""
+    if config.model_type == "qwen3_vl":
+        return Qwen3VL
+    if config.model_type in ("idefics3", "smolvlm") and config.text_config.model_type == "llama":
+        return SmolVLM
+    return None
+
+
+def _picture_settings(setup: Setup) -> dict[str, Any]:
+    """transformers has saved them in either of two files."""
+    alone = setup.folder / "preprocessor_config.json"
+    if alone.exists():
+        return json.loads(alone.read_bytes())
+    return json.loads((setup.folder / "processor_config.json").read_bytes())["image_processor"]

@@ -1,0 +1,74 @@
+"""The fast path: the guideline is read once a job, an item once, and only the query for each pair."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL.Image import Image
+
+from relgauge.judges.protocol import Case
+from relgauge.judges.vlm import kernels
+from relgauge.judges.vlm.packing import Branch, bundles
+from relgauge.judges.vlm.pictures import Pictures
+from relgauge.judges.vlm.reader import Reader
+from relgauge.judges.vlm.workers import Workers
+
+_PACK_TOKENS = {"cpu": 256, "cuda": 8192}
+_BATCH_OPERATIONS = {"cpu": 2e12, "cuda": 5e14}  # about five seconds of one worker, in 16 bits
+
+
+class PackedScorer:
+    def __init__(self, reader: Reader) -> None:
+        self.reader, family = reader, reader.family
+        self._device = family.model.device.type
+        self._workers = Workers(family.model.device)
+        self.batch_pairs = self._batch_pairs()
+        self.pictures = Pictures(family)
+        if kernels.is_supported(family.language):
+            kernels.pack_linears(family.language)
+        with torch.no_grad():
+            self._trunk = reader.read_trunk()
+
+    def logits(self, cases: Sequence[Case]) -> NDArray[np.float32]:
+        reader = self.reader
+        images = {number: case.image for number, case in enumerate(cases) if case.image is not None and case.queries}
+        with self._workers.pool() as pool:
+            features = dict(zip(images, self.pictures.start(list(images.values()), pool), strict=True))
+            queries = [[reader.query_tokens(query) for query in case.queries] for case in cases]
+            branches = (
+                reader.branch(case.fields, self._grid(case), [tokens for tokens in queries[number] if tokens], number)
+                for number, case in enumerate(cases)
+            )
+
+            def score(bundle: list[Branch]) -> torch.Tensor:
+                seen = [features[branch.source]() for branch in bundle if branch.picture]
+                return reader.states(bundle, seen, self._trunk) @ reader.head.T
+
+            scored = list(pool.map(score, bundles(branches, _PACK_TOKENS[self._device])))
+            self.pictures.finish()
+        readable = np.array([tokens is not None for case in queries for tokens in case], dtype=bool)
+        logits = np.full((len(readable), len(reader.head)), np.nan, dtype=np.float32)
+        if scored:
+            logits[readable] = torch.cat(scored).cpu().numpy()
+        return logits
+
+    def explain(self, case: Case) -> tuple[str, Image | None]:
+        reader = self.reader
+        query = reader.query_tokens(case.queries[0]) or []
+        branch = reader.branch(case.fields, self._grid(case), [query])
+        text = reader.tokenizer.decode([*reader.trunk, *branch.item, *query], clean_up_tokenization_spaces=False)
+        return text, None if case.image is None else reader.family.shown(case.image)
+
+    def _grid(self, case: Case) -> tuple[int, int] | None:
+        return None if case.image is None else self.reader.family.grid(case.image)
+
+    def _batch_pairs(self) -> int:
+        """From the model's size and not from a clock, so that the same job is always cut into the same batches."""
+        family = self.reader.family
+        vision, language = (sum(map(torch.numel, part.parameters())) for part in (family.vision, family.language))
+        patches = (family.size // family.vision.config.patch_size) ** 2
+        operations = 2 * (vision * patches + language * ((family.size // family.step) ** 2 + 100))
+        slowdown = 5 if family.language.embed_tokens.weight.dtype == torch.float32 else 1
+        each = int(_BATCH_OPERATIONS[self._device] / slowdown / operations)
+        return self._workers.count * min(max(each, 1), 256)

@@ -1,0 +1,120 @@
+"""Prompts as a tree, laid out in one row with no padding: the guideline, then each item followed by its queries.
+
+In that order a token sees an earlier one exactly when it lies inside the earlier one's subtree, so one number a token
+(where its subtree ends) describes the whole attention mask.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+BLOCK = 64  # tokens that share one list of keys
+_PAD_KEYS = 16  # few distinct shapes, since kernels are compiled for each
+
+
+@dataclass(frozen=True)
+class Branch:
+    """One item and its queries, as tokens."""
+
+    item: Sequence[int]
+    queries: Sequence[Sequence[int]]
+    picture: range = range(0)  # where in `item` the picture's features go
+    grid: tuple[int, int] | None = None  # their rows and columns, for a model whose positions have three axes
+    source: int = 0  # the caller's number for the item, which survives splitting
+
+    def __len__(self) -> int:
+        return len(self.item) + sum(map(len, self.queries))
+
+
+@dataclass(frozen=True)
+class Pack:
+    tokens: Tensor  # [tokens]
+    positions: Tensor  # [3, tokens]: time, row and column, which are equal for text
+    picture_slots: Tensor  # the tokens that pictures' features replace
+    answers: Tensor  # each query's last token
+    keys: Tensor  # [blocks, keys]: what each block of tokens may look at, counted from the trunk's first token
+    visible: Tensor  # [blocks, BLOCK, keys]
+
+
+def pack(trunk: Sequence[int], branches: Sequence[Branch], *, trunk_is_known: bool, device: torch.device) -> Pack:
+    """With `trunk_is_known` the trunk's tokens are left out, and its keys come from an earlier pass."""
+    total = len(trunk) + sum(map(len, branches))
+    tokens, ends = list(trunk), [total] * len(trunk)
+    positions = [_text_positions(0, len(trunk))]
+    slots: list[int] = []
+    answers: list[int] = []
+    for branch in branches:
+        slots += [len(tokens) + slot for slot in branch.picture]
+        ends += [len(tokens) + len(branch)] * len(branch.item)
+        tokens += branch.item
+        item_positions, after_item = _item_positions(branch, len(trunk))
+        positions.append(item_positions)
+        for query in branch.queries:
+            tokens += query
+            ends += [len(tokens)] * len(query)
+            positions.append(_text_positions(after_item, len(query)))
+            answers.append(len(tokens) - 1)
+    first = len(trunk) if trunk_is_known else 0
+    arrays = (
+        np.array(tokens[first:]),
+        np.hstack(positions)[:, first:],
+        np.array(slots, dtype=np.int64) - first,
+        np.array(answers, dtype=np.int64) - first,
+        *_blocks(np.array(ends), first),
+    )
+    return Pack(*(torch.from_numpy(array).to(device) for array in arrays))
+
+
+def bundles(branches: Iterable[Branch], tokens: int) -> Iterator[list[Branch]]:
+    """The branches in order, in groups of about `tokens`. An item with very many queries is read more than once."""
+    group: list[Branch] = []
+    for branch in branches:
+        for part in _split(branch, max(4 * len(branch.item), tokens)):
+            group.append(part)
+            if sum(map(len, group)) >= tokens:
+                yield group
+                group = []
+    if group:
+        yield group
+
+
+def _split(branch: Branch, tokens: int) -> Iterator[Branch]:
+    start = size = 0
+    for end, query in enumerate(branch.queries, 1):
+        size += len(query)
+        if size >= tokens or end == len(branch.queries):
+            yield replace(branch, queries=branch.queries[start:end])
+            start, size = end, 0
+
+
+def _text_positions(start: int, count: int) -> np.ndarray:
+    return np.tile(np.arange(start, start + count), (3, 1))
+
+
+def _item_positions(branch: Branch, start: int) -> tuple[np.ndarray, int]:
+    """Each token's position, and the next free one. A picture on a grid takes only as many as its longer side."""
+    positions = _text_positions(start, len(branch.item))
+    if branch.grid is None:
+        return positions, start + len(branch.item)
+    picture, saved = branch.picture, len(branch.picture) - max(branch.grid)
+    positions[:, picture.start : picture.stop] = start + picture.start + np.indices((1, *branch.grid)).reshape(3, -1)
+    positions[:, picture.stop :] -= saved
+    return positions, start + len(branch.item) - saved
+
+
+def _blocks(ends: np.ndarray, first: int) -> tuple[np.ndarray, np.ndarray]:
+    """A block's keys are its own tokens and its first token's ancestors, so the work grows with the tokens alone."""
+    total = len(ends)
+    starts = np.arange(first, total, BLOCK)
+    lists = [np.flatnonzero(ends[: start + BLOCK] > start) for start in starts]
+    width = -(-max(map(len, lists)) // _PAD_KEYS) * _PAD_KEYS
+    keys = np.full((len(starts), width), -1)
+    for row, found in zip(keys, lists, strict=True):
+        row[: len(found)] = found
+    # The last block is filled up with copies of the last token, so that no row of the softmax is empty.
+    readers = np.minimum(starts[:, None] + np.arange(BLOCK), total - 1)[:, :, None]
+    visible = (keys[:, None] >= 0) & (keys[:, None] <= readers) & (readers < ends[keys][:, None])
+    return keys.clip(0), visible

@@ -1,0 +1,60 @@
+"""A model with its prompt: items and queries to branches, and branches to logits. Scoring and training share it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from relgauge.judges.protocol import Fields
+from relgauge.judges.vlm.decoder import Memory, decode
+from relgauge.judges.vlm.families import Family
+from relgauge.judges.vlm.packing import Branch, pack
+from relgauge.judges.vlm.prompt import Prompt, answer_tokens
+from relgauge.judges.vlm.wording import Wording
+
+
+class Reader:
+    def __init__(self, family: Family, tokenizer: Any, wording: Wording) -> None:
+        self.family, self.tokenizer = family, tokenizer
+        self.prompt = Prompt(tokenizer, wording)
+        self.trunk = self.prompt.tokens(family.opening + self.prompt.guideline)
+        self._answer_lead, self.answer_ids = answer_tokens(self.prompt, wording.answers, family.answer_lead)
+        self._marks = [self.prompt.tokens(mark) for mark in family.picture_marks]
+        self.head = family.model.get_output_embeddings().weight[self.answer_ids].detach().float()
+
+    def query_tokens(self, query: str) -> list[int] | None:
+        text = self.prompt.query(query)
+        return None if text is None else self.prompt.tokens(text + self.family.closing) + self._answer_lead
+
+    def branch(
+        self, fields: Fields, grid: tuple[int, int] | None, queries: Sequence[Sequence[int]], source: int = 0
+    ) -> Branch:
+        """`grid` is the rows and columns of the picture's tokens, if the item has a picture."""
+        text = self.prompt.tokens(self.prompt.item(fields))
+        if grid is None:
+            return Branch(text, queries, source=source)
+        (before, slot, after), count = self._marks, grid[0] * grid[1]
+        picture = range(len(before), len(before) + count)
+        on_grid = grid if self.family.positions_on_grid else None
+        return Branch(before + slot * count + after + text, queries, picture, on_grid, source)
+
+    def read_trunk(self) -> list[Memory]:
+        """The guideline's keys and values, which hold for as long as the weights do."""
+        memory: list[Memory] = []
+        alone = pack(self.trunk, [], trunk_is_known=False, device=self.head.device)
+        decode(self.family.language, alone, None, remember=memory)
+        return memory
+
+    def states(
+        self,
+        branches: Sequence[Branch],
+        features: Sequence[Tensor],
+        trunk: Sequence[Memory] | None = None,
+        *,
+        recompute: bool = False,
+    ) -> Tensor:
+        """One row a query, whose product with `head` is its logits. `features` has an entry for each picture."""
+        packed = pack(self.trunk, branches, trunk_is_known=trunk is not None, device=self.head.device)
+        joined = torch.cat(list(features), dim=1) if features else None
+        return decode(self.family.language, packed, joined, trunk, recompute=recompute).float()

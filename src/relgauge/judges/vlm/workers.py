@@ -1,0 +1,28 @@
+"""Whole pictures side by side, each on its own cores: no core then waits at the end of every small operation."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import torch
+
+
+class Workers:
+    def __init__(self, device: torch.device) -> None:
+        self._cores = torch.get_num_threads()
+        self.count = max(n for n in (1, 2, 3, 4) if self._cores % n == 0) if device.type == "cpu" else 1
+        # The threads are kept, since each holds its own compiled kernels.
+        self._pool = ThreadPoolExecutor(self.count, "relgauge-vlm", self._start)
+
+    @contextmanager
+    def pool(self) -> Iterator[ThreadPoolExecutor]:
+        cores = torch.get_num_threads()
+        try:
+            yield self._pool
+        finally:
+            torch.set_num_threads(cores)  # a worker's setting is also the default of threads that start later
+
+    def _start(self) -> None:
+        torch.get_num_threads()  # a thread's first call copies the default, and would undo the next line
+        torch.set_num_threads(self._cores // self.count)
+        torch.set_grad_enabled(False)

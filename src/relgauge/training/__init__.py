@@ -1,0 +1,1 @@
+"""Fitting a judge to people's labels."""

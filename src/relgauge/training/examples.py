@@ -1,0 +1,174 @@
+"""People's labels as examples to learn from: one row a pair, with its item as the raters saw it."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from itertools import chain
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from relgauge.errors import InputError
+from relgauge.judges.background import ahead
+from relgauge.judges.catalogue import Catalogue, hashed
+from relgauge.judges.fetching import ImageProblem
+from relgauge.judges.folder import spread
+from relgauge.judges.images import Images
+from relgauge.judges.progress import Progress
+from relgauge.judges.protocol import Case, JudgeSpec
+from relgauge.judges.store import LabelStore
+from relgauge.tables.items import text_fields
+from relgauge.tables.labels import Scale
+from relgauge.tables.source import Source
+
+MOST_LEVELS = 10
+HELD_OUT_SHARE = 0.1
+HELD_OUT_PAIRS = 200, 20_000  # the share gives way to these, up to a third of the pairs
+_ROWS_AT_ONCE = 20_000
+_NOT_THE_ITEM = ("query", "market", "item_id", "label", "rater", "score")
+
+
+@dataclass(frozen=True)
+class Examples:
+    """`table` has query, item_id, key, fields (JSON), image, digest, raters and target. An item's rows lie together."""
+
+    table: pl.DataFrame
+    images: Images
+
+    def __len__(self) -> int:
+        return self.table.height
+
+    @property
+    def targets(self) -> NDArray[np.float32]:
+        """[pairs, levels]: the share of each pair's raters who chose each level."""
+        return self.table["target"].to_numpy()
+
+    @property
+    def levels(self) -> int:
+        return self.targets.shape[1]
+
+    def cases(self, image_size: int | None) -> Iterator[Case]:
+        """Every item with its queries, in the table's order. With no size, no picture is read."""
+
+        def case(item: tuple) -> Case:
+            _, fields, image, digest, queries = item
+            picture = self.images.picture(image, digest, image_size) if digest and image_size else None
+            return Case(json.loads(fields), picture, queries)
+
+        items = chain.from_iterable(
+            part.group_by("key", maintain_order=True).agg(pl.col("fields", "image", "digest").first(), "query").rows()
+            for part in self.table.iter_slices(_ROWS_AT_ONCE)
+        )
+        yield from ahead(case, items, threads=4, distance=32)
+
+    def where(self, wanted: pl.Expr | NDArray[np.bool_]) -> "Examples":
+        return replace(self, table=self.table.filter(wanted))
+
+    def digest(self) -> str:
+        digest = hashlib.sha256(self.targets.tobytes())
+        for part in self.table.iter_slices(_ROWS_AT_ONCE):
+            digest.update(part.select("query", "item_id", pl.col("key").bin.encode("hex")).write_csv().encode())
+        return digest.hexdigest()
+
+
+def count_levels(scale: Scale) -> int:
+    """One for each whole number. A finer scale, such as 0-100, is learned as five levels and the places between."""
+    steps = scale.high - scale.low
+    return int(steps) + 1 if steps == int(steps) and steps < MOST_LEVELS else 5
+
+
+def make_examples(
+    labels: pl.DataFrame, scale: Scale, items: Source | None, columns: Sequence[str], images: Images
+) -> tuple[Examples, dict[str, int]]:
+    """Also gives the number of rows that cannot be used, for each reason."""
+    with closing(LabelStore(JudgeSpec("training", {"kind": "training"}, NotImplemented))) as store:
+        rows = _as_it_is(labels, items, columns, images, store)
+        if carried := [name for name in labels.columns if name not in _NOT_THE_ITEM]:
+            rows = _as_it_was(rows, labels.select(carried), images, store)
+    damaged = _damaged(rows, images)
+    rows = rows.with_columns(
+        pl.coalesce("problem", pl.col("digest").replace_strict(damaged, default=None, return_dtype=pl.String)),
+        item_id=labels["item_id"],
+        place=(labels["label"] - scale.low) / (scale.high - scale.low),
+    )
+    left_out = dict(rows["problem"].drop_nulls().value_counts().sort("count", "problem", descending=True).rows())
+    rows = rows.filter(pl.col("problem").is_null())
+    shares = pl.DataFrame(spread(rows["place"].to_numpy(), count_levels(scale)).astype(np.float32), orient="row")
+    table = (
+        rows.hstack(shares)
+        .with_columns(key=hashed(rows.select(pl.concat_str("fields", "digest", ignore_nulls=True)).to_series()))
+        .group_by("key", "query", "item_id")
+        .agg(pl.col("fields", "image", "digest").first(), pl.mean(*shares.columns), raters=pl.len())
+        .with_columns(target=pl.concat_arr(shares.columns))
+        .drop(shares.columns)
+        .sort("key", "query", "item_id")
+    )
+    return Examples(table, images), left_out
+
+
+def hold_out(examples: Examples, seed: int) -> tuple[Examples, Examples]:
+    """Training and held-out examples that share no query, not even in another case or spacing."""
+    words = pl.col("query").str.to_lowercase().str.replace_all(r"\s+", " ").str.strip_chars()
+    queries = examples.table.group_by(words).len()
+    if queries.height < 2:
+        raise InputError("the labels have one query, so none can be held out: label more queries, or give --holdout")
+    queries = queries.sort(hashed(f"{seed} " + queries["query"]))
+    wanted = min(np.clip(HELD_OUT_SHARE * len(examples), *HELD_OUT_PAIRS), len(examples) / 3)
+    # A query with more pairs than are wanted stays in training, unless all are like that.
+    small = queries.filter(pl.col("len") <= max(wanted, queries["len"].to_numpy().min())).head(queries.height - 1)
+    held = words.is_in(small.filter(pl.col("len").cum_sum() - pl.col("len") < wanted)["query"].implode())
+    return examples.where(~held), examples.where(held)
+
+
+def _as_it_is(
+    labels: pl.DataFrame, items: Source | None, columns: Sequence[str], images: Images, store: LabelStore
+) -> pl.DataFrame:
+    names = "fields", "image", "digest", "problem"
+    if items is not None:
+        return Catalogue(items, columns, images, store).describe(labels).select("query", *names)
+    unknown = labels.select("query").with_columns(pl.lit(None, pl.String).alias(name) for name in names)
+    return unknown.with_columns(problem=pl.lit("the row does not carry its item, and there is no --items"))
+
+
+def _as_it_was(rows: pl.DataFrame, carried: pl.DataFrame, images: Images, store: LabelStore) -> pl.DataFrame:
+    """What a label's row says of its item takes the place of the catalogue's, column by column."""
+    then = map(text_fields, carried.iter_rows(named=True))
+    fields = [
+        json.dumps(json.loads(now or "{}") | dict(old), separators=(",", ":")) if old else now
+        for now, old in zip(rows["fields"], then, strict=True)
+    ]
+    # An item with no text at all in the catalogue has no problem once its row brings some.
+    cured = pl.Series(fields, dtype=pl.String).ne_missing(rows["fields"]) & rows["image"].is_null()
+    rows = rows.with_columns(fields=pl.Series(fields, dtype=pl.String), problem=pl.when(~cured).then("problem"))
+    if "image" not in carried.columns or not carried["image"].count():
+        return rows
+    pictures = carried.select("image", item_id=hashed(carried["image"].fill_null("")).bin.encode("hex"), query=pl.lit(""))
+    listed = pictures.drop("query").drop_nulls().unique()
+    seen = Catalogue(listed, (), images, store).describe(pictures)
+    return rows.with_columns(
+        pl.when(carried["image"].is_not_null()).then(seen[name]).otherwise(name).alias(name)
+        for name in ("image", "digest", "problem")
+    ).with_columns(pl.col("fields").fill_null("{}"))
+
+
+def _damaged(rows: pl.DataFrame, images: Images) -> dict[str, str]:
+    """Found before training starts, so that no trainer meets a picture that it cannot read."""
+
+    def problem(picture: tuple[str, str]) -> tuple[str, str | None]:
+        try:
+            images.picture(*picture, 8)
+        except ImageProblem as found:
+            return picture[1], str(found)
+        return picture[1], None
+
+    pictures = rows.select("image", "digest").drop_nulls().unique("digest")
+    damaged = {}
+    with closing(Progress("Reading images", pictures.height, "image")) as progress:
+        for digest, found in ahead(problem, pictures.iter_rows(), threads=8, distance=256):
+            progress.advance(1)
+            if found:
+                damaged[digest] = found
+    return damaged
