@@ -1,0 +1,1 @@
+"""From users' tables to an experiment, its labels and its verdict."""

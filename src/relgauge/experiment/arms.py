@@ -1,0 +1,43 @@
+"""The control and the treatments, from one file each or from one file with an arm column."""
+
+from collections.abc import Sequence
+from pathlib import PurePath
+
+import polars as pl
+
+from relgauge.errors import InputError
+from relgauge.tables.arms import read_arm, read_arms
+from relgauge.tables.shapes import listed
+from relgauge.tables.source import Source, is_file, name_of
+
+_CONTROLS = {"control", "ctrl", "baseline", "base", "a", "0", "prod", "production", "current", "before", "old"}
+
+
+def read_experiment_arms(
+    sources: Sequence[Source], names: Sequence[str], columns: Sequence[str]
+) -> tuple[pl.DataFrame, dict[str, pl.DataFrame]]:
+    """The control, and each treatment under its name."""
+    if len(sources) > 1:
+        if names:
+            raise InputError("--arms chooses among the arms of one file. With a file for each arm, leave it out")
+        control, *treatments = (read_arm(source, columns=columns) for source in sources)
+        return control, dict(zip(_distinct_names(sources[1:]), treatments, strict=True))
+
+    arms, file = read_arms(sources[0], columns=columns), name_of(sources[0])
+    if len(arms) < 2:
+        raise InputError(
+            f"{file} holds one arm. Give the treatment's file too, or name the arm column: --columns arm=NAME"
+        )
+    if unknown := [name for name in names if name not in arms]:
+        raise InputError(f"{file} has no arm {listed(unknown)}. It has {listed(arms)}")
+    controls = list(names[:1]) or [name for name in arms if name.casefold() in _CONTROLS]
+    if len(controls) != 1:
+        raise InputError(
+            f"{file} has the arms {listed(arms)}. Say which is the control with --arms CONTROL [TREATMENT ...]"
+        )
+    return arms[controls[0]], {name: arms[name] for name in names[1:] or [name for name in arms if name != controls[0]]}
+
+
+def _distinct_names(sources: Sequence[Source]) -> list[str]:
+    names = [PurePath(name_of(source)).stem if is_file(source) else "treatment" for source in sources]
+    return [name if names.count(name) == 1 else f"{name}-{number}" for number, name in enumerate(names, 1)]

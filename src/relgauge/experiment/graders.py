@@ -1,0 +1,137 @@
+"""Where an experiment's grades come from: a table of labels, or a judge."""
+
+from typing import TYPE_CHECKING, Protocol
+
+import numpy as np
+import polars as pl
+
+from relgauge.errors import InputError
+from relgauge.experiment.alignment import by_id, query_keys, refuse_two_markets, require_overlap
+from relgauge.experiment.experiment import Experiment, indices
+from relgauge.report.numbers import duration
+from relgauge.result import tell
+from relgauge.stats.arrays import Floats, Indices
+from relgauge.stats.metric import LOWEST_GRADE
+from relgauge.tables.labels import Scale
+from relgauge.tables.shapes import listed
+
+if TYPE_CHECKING:
+    from relgauge.judges.labeller import Labeller
+
+
+class Grader(Protocol):
+    def grade(self, pairs: Indices) -> pl.DataFrame:
+        """A row a pair: label and perhaps score (on 1 to 5, null if there is none), problem, image_gone and new."""
+        ...
+
+
+def as_grades(labels: pl.DataFrame, scale: Scale, texts: pl.DataFrame | None) -> pl.DataFrame:
+    """query, [market], item_id, label and perhaps score, on 1 to 5."""
+    keys = [*query_keys(labels), "item_id"]
+    grades = [name for name in ("label", "score") if name in labels.columns]
+    return by_id(labels.select(*keys, **{name: scale.to_grades(pl.col(name)) for name in grades}), texts, every_id=True)
+
+
+class TableGrader:
+    """Several raters' labels for a pair count as their mean."""
+
+    def __init__(self, experiment: Experiment, labels: pl.DataFrame, *, check_each_arm: bool) -> None:
+        if labels.is_empty():
+            raise InputError("the table of labels has no label")
+        names = experiment.names
+        names = names.with_columns(query="query_id") if "query_id" in names.columns else names
+        keys = query_keys(names, labels)
+        if "market" in labels.columns and "market" not in keys:
+            refuse_two_markets(labels, "the labels", "the arms", "item_id")
+        grades = [name for name in ("label", "score") if name in labels.columns]
+        found = (
+            labels.lazy()
+            .join(names.lazy().select(keys).with_row_index("query_no"), on=keys, nulls_equal=True)
+            .join(experiment.pairs.lazy().with_row_index("pair"), on=["query_no", "item_id"])
+            .select("pair", *grades)
+            .collect()
+        )
+        pair, pairs = indices(found["pair"]), experiment.pairs.height
+        ratings = np.bincount(pair, minlength=pairs)
+        sums = {name: np.bincount(pair, found[name].to_numpy(), pairs) for name in grades}
+        self._grades = pl.DataFrame({n: total / np.where(ratings, ratings, np.nan) for n, total in sums.items()})
+
+        # Where a missing label counts as the lowest, one arm with damaged ids would silently lose.
+        sides = {"the arms' list of results": np.ones(pairs, bool)}
+        if check_each_arm:
+            slots = experiment.slots
+            for name, rows in (("control", ~slots["treated"]), ("treatment", slots["treated"])):
+                sides[name] = np.bincount(indices(slots["pair"].filter(rows)), minlength=pairs) > 0
+        for name, listed_pairs in sides.items():
+            if (shared := np.count_nonzero(ratings[listed_pairs])) < listed_pairs.sum() / 2:
+                chosen = experiment.pairs.filter(listed_pairs)
+                own = names.select(keys)[chosen["query_no"]].with_columns(chosen["item_id"])
+                require_overlap(int(shared), "pairs", {name: own, "the table of labels": labels})
+
+    def grade(self, pairs: Indices) -> pl.DataFrame:
+        return (
+            self._grades[pairs]
+            .fill_nan(None)
+            .with_columns(
+                problem=pl.when(pl.col("label").is_null()).then(pl.lit("the table of labels lacks the pair")),
+                image_gone=False,
+                new=False,
+            )
+        )
+
+
+class JudgeGrader:
+    def __init__(self, experiment: Experiment, labeller: "Labeller") -> None:
+        self._experiment, self._labeller = experiment, labeller
+        names = experiment.names[experiment.pairs["query_no"].unique()]
+        if "query_id" in names.columns:
+            wordless = names.filter((pl.col("query") == pl.col("query_id")) & pl.col("query").str.contains(_AN_ID))
+            if wordless.height:
+                raise InputError(f"--queries has no text for the query ids {listed(wordless['query'], 3)}")
+        elif names.height and names["query"].str.contains(_AN_ID).all():
+            raise InputError(
+                f"the queries look like ids, such as {listed(names['query'].head(3))}, and a judge needs their words. "
+                "Give a table of id and text with --queries"
+            )
+
+    def grade(self, pairs: Indices) -> pl.DataFrame:
+        from relgauge.judges.labeller import require_labels
+
+        named = self._experiment.named_pairs(pairs)
+        if pending := self._labeller.pending(named):
+            rate = self._labeller.rate()
+            time = f"about {duration(pending / rate)}" if rate else "the first few will show how long that takes"
+            tell(f"{len(pairs):,} labels are needed, and {pending:,} of them are new: {time}.")
+        labels = self._labeller.label(named)
+        require_labels(labels)
+        return labels.drop(named.columns)
+
+
+_AN_ID = r"^(?i:q|qid|query|topic)?[_-]?\d+$"
+
+
+class Ledger:
+    """The labels that an experiment has asked for so far. Each pair is asked for once."""
+
+    def __init__(self, pairs: int, grader: Grader, *, use: str, unlabelled: str) -> None:
+        self.grades: Floats = np.full(pairs, np.nan)
+        self._asked = np.zeros(pairs, bool)
+        self._grader, self._use = grader, use
+        self._instead = LOWEST_GRADE if unlabelled == "lowest" else None
+        self._parts: list[pl.DataFrame] = []
+
+    def ask(self, pairs: Indices) -> Floats:
+        pairs = pairs[~self._asked[pairs]]
+        if len(pairs):
+            part = self._grader.grade(pairs).with_columns(pair=pairs, grade=pl.col(self._use).cast(pl.Float64))
+            part = part.with_columns(pl.coalesce("grade", pl.lit(self._instead, pl.Float64)))
+            self._parts.append(part)
+            self._asked[pairs], self.grades[pairs] = True, part["grade"].to_numpy()
+        return self.grades
+
+    def table(self) -> pl.DataFrame:
+        """The grader's rows, with pair, and grade: the value that counts."""
+        if not self._parts:
+            numbers = {"pair": pl.Int64, "label": pl.Float64, "grade": pl.Float64}
+            return pl.DataFrame(schema={**numbers, "problem": pl.String, "image_gone": pl.Boolean, "new": pl.Boolean})
+        return pl.concat(self._parts).sort("pair")

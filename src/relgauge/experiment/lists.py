@@ -1,0 +1,63 @@
+"""Which of each arm's lists are set against each other, and the slots that they fill."""
+
+import numpy as np
+import polars as pl
+
+from relgauge.experiment.experiment import indices
+from relgauge.stats.arrays import Indices
+
+_MOST_MATCHES = 30  # enough to measure the spread of a query's lists; further lists are averaged into these
+
+
+def is_personalised(arm: pl.DataFrame) -> bool:
+    return "search_id" in arm.columns and arm.n_unique(["query_no", "search_id"]) > arm["query_no"].n_unique()
+
+
+def fixed_slots(arms: list[pl.DataFrame]) -> list[pl.DataFrame]:
+    return [arm.with_columns(match="query_no", list=pl.lit(0, pl.UInt32), share=1.0) for arm in arms]
+
+
+def drawn_slots(
+    arms: list[pl.DataFrame], draws: Indices, rng: np.random.Generator
+) -> tuple[list[pl.DataFrame], Indices]:
+    """Each draw of a query takes one of its lists from each arm, while they last. Also gives each query's matches."""
+    taken = [_take_lists(arm, draws, rng) if "search_id" in arm.columns else None for arm in arms]
+    counts = [np.bincount(indices(lists["query_no"]), minlength=len(draws)) for lists in taken if lists is not None]
+    fewest = np.min([np.where(count > 0, count, np.iinfo(np.int64).max) for count in counts], axis=0)
+    matches = np.where(np.any(counts, axis=0), np.minimum(fewest, _MOST_MATCHES), 1)
+    first_match = np.cumsum(matches) - matches
+
+    slots = []
+    for arm, lists in zip(arms, taken, strict=True):
+        if lists is None:  # its one list stands in every match
+            query = np.repeat(np.arange(len(draws)), matches)
+            lists = pl.DataFrame({"query_no": query, "list": np.arange(len(query)) - first_match[query]})
+        query = indices(lists["query_no"])
+        lists = lists.with_columns(match=first_match[query] + indices(lists["list"]) % matches[query])
+        lists = lists.with_columns(
+            pl.col("query_no", "list", "match").cast(pl.UInt32), share=1 / pl.len().over("match")
+        )
+        slots.append(arm.join(lists, on=[key for key in ("query_no", "search_id") if key in arm.columns]))
+    return slots, matches
+
+
+def _take_lists(arm: pl.DataFrame, draws: Indices, rng: np.random.Generator) -> pl.DataFrame:
+    lists = arm.select("query_no", "search_id").unique().sort("query_no", "search_id")
+    lists = lists[rng.permutation(lists.height)].with_columns(list=pl.int_range(pl.len()).over("query_no"))
+    return lists.filter(indices(lists["list"]) < draws[indices(lists["query_no"])])
+
+
+def pairs_and_slots(arms: list[pl.DataFrame], k: int) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The distinct pairs of the top K, in an order that does not depend on the order of the files' rows."""
+    slots = pl.concat(
+        arm.filter(pl.col("rank") <= k).select(
+            "query_no", "item_id", "match", "list", "share", pl.col("rank").cast(pl.UInt32), treated=treated
+        )
+        for arm, treated in zip(arms, (False, True), strict=True)
+    )
+    query, treated, place, rank = (indices(slots[name]) for name in ("query_no", "treated", "list", "rank"))
+    slots = slots[np.argsort(((2 * query + treated) * (place.max(initial=0) + 1) + place) * k + rank, kind="stable")]
+    first = indices(slots.with_row_index().select(pl.min("index").over("query_no", "item_id")).to_series())
+    is_first = first == np.arange(len(first))
+    pair = pl.Series("pair", np.cumsum(is_first)[first] - 1, pl.UInt32)
+    return slots.select("query_no", "item_id").filter(is_first), slots.drop("query_no", "item_id").with_columns(pair)

@@ -1,0 +1,88 @@
+"""Which pairs get a label: all of them, what a budget pays for, or what a wanted MDE needs."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from relgauge.experiment.experiment import Experiment
+from relgauge.experiment.graders import Ledger
+from relgauge.stats.arrays import Floats
+from relgauge.stats.budget import LEVEL_SHARE, Draw, Queue, queue
+from relgauge.stats.couples import couple
+from relgauge.stats.effect import Effect, detectable, effect
+from relgauge.stats.measures import Measures, measure_all, measure_draw
+from relgauge.stats.rankings import Rankings
+
+_PILOT = 400
+_LEAST_GROWTH, _MOST_GROWTH = 1.15, 4.0
+
+
+@dataclass(frozen=True)
+class Graded:
+    """An experiment with a grade (or NaN) for each pair of `draw`, or for every pair if there is no draw."""
+
+    experiment: Experiment
+    grades: Floats
+    draw: Draw | None = None
+
+    @cached_property
+    def rankings(self) -> Rankings:
+        rankings = self.experiment.rankings
+        return rankings if self.draw is None else rankings.without_half_absent()
+
+    @cached_property
+    def measures(self) -> Measures:
+        if self.draw is None:
+            return measure_all(self.rankings, self.experiment.shares, self.grades)
+        return measure_draw(self.rankings, self.experiment.shares, self.draw, self.grades)
+
+    def effect(self, alpha: float) -> Effect:
+        return effect(self.experiment.design, self.rankings, self.measures, alpha)
+
+
+class Spender:
+    def __init__(self, experiment: Experiment, ledger: Ledger, rng: np.random.Generator) -> None:
+        self._experiment, self._ledger, self._rng = experiment, ledger, rng
+
+    def everything(self) -> Graded:
+        return Graded(self._experiment, self._ledger.ask(np.arange(self._experiment.pairs.height)))
+
+    def budget(self, labels: int) -> Graded:
+        if self._moved and labels >= self._experiment.pairs.height:
+            return self.everything()
+        order = self._queue if labels < self._moved else self._queue.moved_first()
+        draw = order.take(labels if self._moved else 0)
+        return Graded(self._experiment, self._ledger.ask(draw.pairs()), draw)
+
+    def until(self, mde: float, alpha: float) -> Graded:
+        """Extend one draw until it is precise enough. The sign and size of the effect have no say in when."""
+        exact = math.ceil(self._moved / (1 - LEVEL_SHARE))
+        labels = _PILOT
+        while labels < self._moved:
+            graded = self.budget(labels)
+            shortfall = _reached_mde(graded.effect(alpha), alpha) / mde
+            if shortfall <= 1:
+                return graded
+            labels = math.ceil(labels * min(max(shortfall**2, _LEAST_GROWTH), _MOST_GROWTH))
+        return self.budget(max(exact, _PILOT))
+
+    @cached_property
+    def _rankings(self) -> Rankings:
+        return self._experiment.rankings.without_half_absent()
+
+    @cached_property
+    def _moved(self) -> int:
+        return int(self._rankings.moved_pairs.sum())
+
+    @cached_property
+    def _queue(self) -> Queue:
+        experiment, among = self._experiment, Draw.everything(couple(self._rankings))
+        return queue(among, self._rankings, experiment.shares, self._rng, experiment.segment_numbers())
+
+
+def _reached_mde(found: Effect, alpha: float) -> float:
+    """From the interval's width, since a draw that has met no change yet has a standard error of 0."""
+    se = (found.measured_high - found.measured_low) / 2 / detectable(1, alpha, power=0.5)
+    return detectable(se, alpha) / found.control if found.control > 0 else math.inf

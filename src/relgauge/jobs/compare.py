@@ -1,0 +1,176 @@
+"""Two rankings in, a verdict out."""
+
+import re
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated, Literal
+
+import numpy as np
+
+from relgauge import options
+from relgauge.errors import GateFailed, InputError
+from relgauge.experiment.arms import read_experiment_arms
+from relgauge.experiment.build import build_experiment
+from relgauge.experiment.comparison import Comparison, Comparisons
+from relgauge.experiment.conclusion import Evidence, count_gaps, finish, labels_table, per_query_table
+from relgauge.experiment.graders import Ledger
+from relgauge.experiment.run import check_folder, write_run, write_text
+from relgauge.experiment.sources import LabelTable, ModelJudge
+from relgauge.experiment.spending import Spender
+from relgauge.experiment.traffic import Traffic
+from relgauge.stats.estimator import ALPHA
+from relgauge.stats.popularity import CUTS_HELP, THIRDS, Cuts
+from relgauge.tables.items import read_items
+from relgauge.tables.queries import read_log, read_queries, read_sample, read_segments
+from relgauge.tables.source import Source, digest
+
+_DEEPEST_K = 10_000
+
+
+def compare(
+    control: Annotated[Source, "the control's results: query, rank, item_id. Or one table of all arms"],
+    treatment: Annotated[Source | None, "the treatment's results"] = None,
+    *more: Annotated[Source, "further treatments, which share the labels and the correction for several tests"],
+    items: Annotated[Source | None, "the catalogue: item_id, image and text columns"] = None,
+    judge: Annotated[str | Path | None, "default, a hub model id, a trained judge's folder or a server's URL"] = None,
+    labels: Annotated[Source | None, "labels that you have, in place of a judge: query, item_id, label"] = None,
+    scale: Annotated[str | None, "the lowest and highest label of --labels (default: 1-5)"] = None,
+    k: Annotated[int, "how many results of each list count"] = 25,
+    queries: Annotated[Source | None, "id and text, for files that name queries by id"] = None,
+    sample: Annotated[Source | None, "the weighted sample that the arms were collected for"] = None,
+    log: Annotated[Source | None, "a query log, to weigh the arms' queries by their traffic"] = None,
+    cuts: Annotated[str, f"with --log, {CUTS_HELP}"] = THIRDS,
+    segments: Annotated[Source | None, "query, then one column for each kind of segment"] = None,
+    budget: Annotated[int | None, "spend at most this many labels on each treatment, where they matter most"] = None,
+    mde: Annotated[str | float | None, "spend the labels that detect a lift of this size, such as 0.25%"] = None,
+    margin: Annotated[str | float, "the drop in relevance that still counts as no harm"] = "0.5%",
+    absent: Annotated[Literal["bound", "empty", "skip"], "what a query that an arm lacks means"] = "bound",
+    unlabelled: Annotated[Literal["bound", "lowest"], "what a pair with no label counts as"] = "bound",
+    use: Annotated[
+        Literal["score", "label"] | None, "a judge's expected score (the default) or likeliest label"
+    ] = None,
+    arms: Annotated[Sequence[str], "in one table of all arms: the control's name, then the treatments'"] = (),
+    gate: Annotated[bool, "exit with 3 unless the verdict is improved or no_harm and no segment is harmed"] = False,
+    seed: Annotated[int, "for every random choice"] = 0,
+    out: Annotated[str | Path | None, "a folder for the report, the per-query table and the labels"] = None,
+    guideline: Annotated[str | Path | None, "a text file that tells a VLM judge what the five grades mean"] = None,
+    image_size: Annotated[int | None, "the pixels a side that a VLM judge sees"] = None,
+    precision: Annotated[str | None, "the judge's number type (default: the best for this machine)"] = None,
+    headers: Annotated[Sequence[str], "'Name: value' or 'HOST Name: value', sent for images at URLs"] = (),
+    columns: Annotated[Sequence[str], "your names for columns, as ours=yours"] = (),
+) -> Comparison | Comparisons:
+    """Say whether the treatment helped or harmed relevance, from sDCG@K of both arms on the same queries."""
+    options.not_both(judge=judge, labels=labels)
+    options.not_both(sample=sample, log=log)
+    options.not_both(budget=budget, mde=mde)
+    options.one_of(absent, "--absent", "bound", "empty", "skip")
+    options.one_of(unlabelled, "--unlabelled", "bound", "lowest")
+    options.one_of(use or "score", "--use", "score", "label")
+    k, seed = options.whole(k, "--k", 1, _DEEPEST_K), options.whole(seed, "--seed", 0)
+    budget = None if budget is None else options.whole(budget, "--budget", 1)
+    wanted_mde = None if mde is None else options.fraction(mde, "--mde")
+    allowed_drop = options.fraction(margin, "--margin", zero=True)
+    folder = None if out is None else Path(out).expanduser()
+    if folder:
+        check_folder(folder)
+
+    sources = [source for source in (control, treatment, *more) if source is not None]
+    control_lists, treatments = read_experiment_arms(sources, [arms] if isinstance(arms, str) else arms, columns)
+    texts = None if queries is None else read_queries(queries, columns=columns)
+    dimensions = None if segments is None else read_segments(segments, columns=columns)
+    traffic = None
+    if sample is not None:
+        traffic = Traffic.of_sample(read_sample(sample, columns=columns))
+    elif log is not None:
+        traffic = Traffic.of_log(read_log(log, columns=columns), Cuts.parse(cuts))
+    given = {"labels": labels, "queries": queries, "sample": sample, "log": log, "segments": segments}
+    given |= dict(
+        zip(("control", "treatment", *(f"treatment {n + 2}" for n in range(len(more)))), sources, strict=False)
+    )
+    inputs = {name: digest(source) for name, source in given.items() if source is not None}
+    alpha = ALPHA / len(treatments)
+    folders = _folders(folder, list(treatments))
+
+    with ExitStack() as stack:
+        if labels is not None:
+            source: LabelTable | ModelJudge = LabelTable(labels, scale, texts, use, columns)
+        elif items is None:
+            raise InputError("give --items, the catalogue for a judge to read, or --labels that you already have")
+        else:
+            from relgauge.judges.choose import choose_judge
+            from relgauge.judges.labeller import Labeller
+
+            spec = choose_judge(judge or "default", guideline=guideline, image_size=image_size, precision=precision)
+            source = ModelJudge(stack.enter_context(Labeller(spec, items, columns=columns, headers=headers)), use)
+
+        results, kept = [], []
+        for (name, lists), place in zip(treatments.items(), folders, strict=True):
+            lists_rng, budget_rng, sight_rng = np.random.default_rng(seed).spawn(3)
+            experiment, coverage = build_experiment(
+                control_lists,
+                lists,
+                k=k,
+                traffic=traffic,
+                segments=dimensions,
+                texts=texts,
+                absent=absent,
+                rng=lists_rng,
+            )
+            ledger = Ledger(
+                experiment.pairs.height, source.grader(experiment, unlabelled), use=source.use, unlabelled=unlabelled
+            )
+            spender = Spender(experiment, ledger, budget_rng)
+            if wanted_mde:
+                graded = spender.until(wanted_mde, alpha)
+            else:
+                graded = spender.budget(budget) if budget else spender.everything()
+            asked = ledger.table()
+            figures = Evidence(experiment, graded.rankings, graded.measures).figures(
+                source.margin(allowed_drop), alpha, has_level=asked.height > 0 or not experiment.pairs.height
+            )
+            results.append(
+                Comparison(
+                    **figures,
+                    **source.credentials(graded, figures, sight_rng),
+                    name=name,
+                    use=source.use,
+                    labels_used=asked["label"].count(),
+                    labels_new=int(asked["new"].sum()),
+                    coverage=coverage,
+                    gaps=count_gaps(experiment, asked, unlabelled),
+                    seed=seed,
+                    inputs=inputs | source.inputs() | {"budget": budget, "mde": wanted_mde},
+                    out=str(place) if place else None,
+                    per_query=per_query_table(experiment, graded.grades),
+                    labels=labels_table(experiment, asked),
+                )
+            )
+            kept.append((graded, asked))
+    results = finish(results)
+
+    for result, (graded, asked), place in zip(results, kept, folders, strict=True):
+        if place:
+            ids = graded.experiment.pairs["item_id"].unique()
+            snapshot = None if items is None else read_items(items, ids, columns=columns)
+            write_run(place, result, graded, asked, snapshot, source.guideline)
+    outcome: Comparison | Comparisons = results[0]
+    if len(results) > 1:
+        outcome = Comparisons(all(result.passed for result in results), results, str(folder) if folder else None)
+        if folder:
+            (folder / "state").mkdir(exist_ok=True)
+            write_text(folder / "result.json", outcome.to_json())
+    if gate and not outcome.passed:
+        raise GateFailed(outcome)
+    return outcome
+
+
+def _folders(folder: Path | None, names: list[str]) -> list[Path | None]:
+    if folder is None or len(names) == 1:
+        return [folder] * len(names)
+    folders = [
+        folder / f"{number}-{re.sub(r'[^A-Za-z0-9_-]+', '_', name)[:60]}" for number, name in enumerate(names, 1)
+    ]
+    for own in folders:
+        check_folder(own)
+    return list(folders)

@@ -1,0 +1,96 @@
+"""Results as plain text."""
+
+import textwrap
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from relgauge.report.numbers import counted, lift_range, p_value, percent, setting
+from relgauge.result import printable
+
+if TYPE_CHECKING:
+    from relgauge.experiment.comparison import Comparison, Correction
+
+WIDTH = 100
+_MOST_SEGMENTS = 20
+
+
+def paragraph(text: str, bullet: str = "") -> str:
+    return textwrap.fill(
+        text,
+        WIDTH,
+        initial_indent=bullet,
+        subsequent_indent=" " * len(bullet),
+        break_on_hyphens=False,
+        break_long_words=False,
+    )
+
+
+def table(rows: Sequence[Sequence[str]], *, left: int = 1) -> str:
+    """Columns after the first `left` are set to the right."""
+    cells = [[printable(cell).replace("\n", " ") for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    aligned = (
+        [
+            cell.ljust(width) if place < left else cell.rjust(width)
+            for place, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ]
+        for row in cells
+    )
+    return "\n".join(("  " + "  ".join(row)).rstrip() for row in aligned)
+
+
+def comparison_summary(result: "Comparison", more: Sequence[Sequence[str]] = ()) -> str:
+    interval = f"{setting(result.confidence)} interval"
+    rows: list[Sequence[str]] = []
+    if result.control is not None:
+        change = f"{result.delta:+.4f} ({result.ci_low:+.4f} to {result.ci_high:+.4f}), {p_value(result.p_value)}"
+        rows += [
+            (
+                "Lift",
+                f"{percent(result.lift, signed=True)} ({interval} {lift_range(result.lift_low, result.lift_high)})",
+            ),
+            (f"sDCG@{result.k}", f"control {result.control:.4f}, treatment {result.treatment:.4f}, delta {change}"),
+        ]
+    if result.mde:
+        rows.append(("Can detect", f"a lift of {percent(result.mde)} or more, 80% of the time"))
+    searches = f", for {counted(result.draws, 'search', 'searches')}" if result.weighting != "equal" else ""
+    rows.append(("Queries", f"{result.queries:,}{searches}"))
+    new = "" if result.whose != "judge" else f" ({result.labels_new:,} new)"
+    rows.append(("Labels", f"{result.labels_used:,} of {counted(result.pairs, 'pair')}{new}, from {result.judge}"))
+    parts = [paragraph(f"Verdict: {result.verdict}. {result.headline}"), table([*rows, *more], left=2)]
+    if result.segments:
+        parts.append(_segments(result))
+    parts.append("\n".join(paragraph(note, "- ") for note in result.notes))
+    report = "corrected.html" if result.whose == "people" else "report.html"
+    parts.append(f"Report: {result.out}/{report}" if result.out else "Add --out FOLDER for the report and the labels.")
+    return "\n\n".join(parts)
+
+
+def _segments(result: "Comparison") -> str:
+    clearest = sorted(result.segments, key=lambda segment: (not segment.harmed, segment.q_value))[:_MOST_SEGMENTS]
+    rows = [("Segment", "Queries", "Lift", "95% interval", "q", "")] + [
+        (
+            textwrap.shorten(f"{segment.dimension}: {segment.name}", 40, placeholder="..."),
+            f"{segment.queries:,}",
+            percent(segment.lift, signed=True),
+            lift_range(segment.lift_low, segment.lift_high),
+            "<0.001" if segment.q_value < 0.001 else f"{segment.q_value:.3f}",
+            "harmed" * segment.harmed,
+        )
+        for segment in result.segments
+        if segment in clearest
+    ]
+    rest = len(result.segments) - len(clearest)
+    return table(rows) + (f"\n  and {rest:,} more, in --json and the report" if rest else "")
+
+
+def correction_summary(result: "Correction") -> str:
+    judge, bias = result.uncorrected, result.bias
+    return comparison_summary(
+        result,
+        [
+            ("People", f"{result.human_labels:,} labels, of an audit of {result.audit_size:,}"),
+            ("Uncorrected", f"{judge.verdict}, delta {judge.delta:+.4f} ({judge.ci_low:+.4f} to {judge.ci_high:+.4f})"),
+            ("Judge's bias", f"{bias.delta:+.4f} ({bias.ci_low:+.4f} to {bias.ci_high:+.4f}): its delta less people's"),
+        ],
+    )

@@ -1,0 +1,101 @@
+"""What people would have said: the judge's answer, corrected by people's labels on a draw of its couples."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from relgauge.stats.arrays import Floats, Mask
+from relgauge.stats.budget import Draw, Queue
+from relgauge.stats.couples import EMPTY
+from relgauge.stats.measures import Bounded, Guide, Measures, measure_draw, typical_grades
+from relgauge.stats.rankings import Rankings
+
+_MOST_TRUST = 2.0  # above 1, for a judge whose grades are right in order but too close together
+_FEWEST_TO_TUNE = 20
+
+# The mean square of the difference in grade within a couple, taken until people's labels show their own.
+_ASSUMED_SQUARE = 2.0
+
+
+@dataclass(frozen=True)
+class Audit:
+    """The judge's grades on `judged`, and people's on `audited`, which was drawn from it. NaN is no grade."""
+
+    rankings: Rankings
+    shares: Floats
+    judged: Draw
+    judge: Floats
+    audited: Draw
+    human: Floats
+
+    def _evidence(self) -> tuple[Floats, Floats, Floats]:
+        """People's and the judge's differences on the couples left to chance, and each one's part in the variance."""
+        couples = self.audited.couples
+        rows = self.audited.drawn & ~couples.level & (self.audited.chance < 1)
+        rows &= (couples.gained != EMPTY) & (couples.lost != EMPTY)
+        human = couples[rows].differences(self.human)
+        judge = couples[rows].differences(typical_grades(self.rankings, self.judge))
+        chance = self.audited.chance[rows]
+        weight = (1 - chance) * (self._weights()[rows] / chance) ** 2
+        known = ~np.isnan(human)
+        return human[known], judge[known], weight[known]
+
+    def _weights(self) -> Floats:
+        couples, rankings = self.judged.couples, self.rankings
+        share = (self.shares / rankings.query_matches)[rankings.match_query[couples.match]]
+        return share * couples.mass / self.judged.chance
+
+    @cached_property
+    def trust(self) -> float:
+        """The lambda of PPI++: the multiple of the judge's differences that leaves the least variance."""
+        human, judge, weight = self._evidence()
+        spread = weight @ judge**2
+        if len(human) < _FEWEST_TO_TUNE or not spread:
+            return 0.0
+        return float(np.clip(weight @ (human * judge) / spread, 0, _MOST_TRUST))
+
+    def _predicted(self) -> Floats:
+        scaled = self.trust * typical_grades(self.rankings, self.judge)
+        known = ~np.isnan(self.human)
+        return scaled + ((self.human - scaled)[known].mean() if known.any() else 0.0)
+
+    @cached_property
+    def corrected(self) -> Measures:
+        guide = Guide(self.judged, self._predicted())
+        return measure_draw(self.rankings, self.shares, self.audited, self.human, guide)
+
+    def bias(self) -> Bounded:
+        """The judge's delta less people's."""
+        judge, human = (typical_grades(self.rankings, grades) for grades in (self.judge, self.human))
+        guide = Guide(self.judged, judge - self._predicted())
+        bias = measure_draw(self.rankings, self.shares, self.audited, judge - human, guide).delta.typical
+        people = self.corrected.delta
+        low, high = (
+            replace(bias, value=bias.value + people.typical.value - end.value) for end in (people.high, people.low)
+        )
+        return Bounded(low, bias, high)
+
+    def added_variance(self, queue: Queue, labels: int) -> float:
+        """What an audit of this many labels is expected to add to the variance of delta."""
+        human, judge, weight = self._evidence()
+        rows = self.judged.drawn & ~queue.couples.level
+        if len(human) >= _FEWEST_TO_TUNE:
+            square = float(np.average((human - self.trust * judge) ** 2, weights=weight))
+        else:
+            square = _ASSUMED_SQUARE
+        return square * float(self._weights()[rows] ** 2 @ (1 / queue.take(labels).chance[rows] - 1))
+
+
+def finished_labels(queue: Queue, answered: Mask) -> int:
+    """How far along the queue an unfinished audit counts.
+
+    A gap before the cut widens the interval to any grade, and an answer after it is unused, so the cut goes where the
+    interval is expected to be narrowest. It looks at no grade, so it leaves the draw valid.
+    """
+    done = answered[queue.pairs]
+    if not done.any():
+        return 0
+    labels = np.arange(1, np.flatnonzero(done)[-1] + 2)
+    gaps = np.cumsum(~done[: len(labels)])
+    return int(labels[np.argmin(np.sqrt(_ASSUMED_SQUARE / 2 / labels) + gaps / labels)])

@@ -1,0 +1,116 @@
+"""The effect of the change on one domain of queries: delta, lift, their intervals and the verdict."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+from scipy.special import ndtri
+
+from relgauge.stats.arrays import ZERO, Floats, Indices
+from relgauge.stats.design import Design, Domain
+from relgauge.stats.estimator import ALPHA, Measure, estimate, mean
+from relgauge.stats.measures import Bounded, Measures
+from relgauge.stats.metric import LOWEST_GRADE, TOP_GRADE
+from relgauge.stats.rankings import Rankings
+
+Verdict = Literal["improved", "no_harm", "harmed", "inconclusive"]
+PASSING = ("improved", "no_harm")
+
+POWER = 0.8
+_RULE_OF_THREE = 3
+
+
+def detectable(se: float, alpha: float = ALPHA, power: float = POWER) -> float:
+    """The smallest true difference that is found with this power."""
+    return float(ndtri(1 - alpha / 2) + ndtri(power)) * se
+
+
+@dataclass(frozen=True)
+class Effect:
+    """Point figures are for the queries that both arms have; intervals cover the others, and missing labels, too."""
+
+    control: float
+    delta: float
+    se: float | None  # None for a single draw
+    ci_low: float
+    ci_high: float
+    measured_low: float  # the interval with no allowance for what is unmeasured
+    measured_high: float
+    p_value: float
+    guarded_p_value: float
+    lift: float | None
+    lift_low: float | None  # None where control may score 0
+    lift_high: float | None
+    mde: float | None
+
+    def verdict(self, margin: float) -> Verdict:
+        if self.ci_low > ZERO:
+            return "improved"
+        if self.ci_low > -ZERO or (self.lift_low is not None and self.lift_low > -margin):
+            return "no_harm"
+        return "harmed" if self.ci_high < -ZERO else "inconclusive"
+
+
+def effect(
+    design: Design, rankings: Rankings, measures: Measures, alpha: float = ALPHA, rows: Indices | None = None
+) -> Effect:
+    """The effect on the draws in `rows`, or on all."""
+    whole, rows = rows is None, np.arange(len(design.query)) if rows is None else rows
+    present = rows[~rankings.absent[design.query[rows]]]
+    domain = design.domain(rows)
+    measured = design.domain(present) if 0 < len(present) < len(rows) else domain
+    delta, level = measures.delta, measures.level
+
+    typical = estimate(measured, delta.typical)
+    if whole and measured.repeats.sum() > _RULE_OF_THREE and not rankings.without_half_absent().moves.any():
+        # No list changed. That is exact, short of a change too rare for this many searches to meet.
+        typical = replace(typical, unseen=0.0)
+    low, high = (typical if end is delta.typical else estimate(domain, end) for end in (delta.low, delta.high))
+    measured_low, measured_high = np.clip(typical.interval(alpha), -1, 1).tolist()
+    ci_low = max(min(low.interval(alpha)[0], measured_low), -1.0)
+    ci_high = min(max(high.interval(alpha)[1], measured_high), 1.0)
+
+    one_sided = low.value * high.value > 0
+    ceiling = mean(measured, measures.ceiling)
+    control = min(max(mean(measured, level.typical), ceiling * LOWEST_GRADE / TOP_GRADE), ceiling)
+    return Effect(
+        control=control,
+        delta=typical.value,
+        se=typical.se if typical.df > 0 else None,
+        ci_low=ci_low,
+        ci_high=ci_high,
+        measured_low=measured_low,
+        measured_high=measured_high,
+        p_value=max(end.p_value for end in (low, typical, high)) if one_sided else 1.0,
+        guarded_p_value=max(end.guarded_p_value for end in (low, typical, high)) if one_sided else 1.0,
+        lift=typical.value / control if control > 0 else None,
+        lift_low=_lift_end(domain, delta.low, level, ci_low, 0, alpha),
+        lift_high=_lift_end(domain, delta.high, level, ci_high, 1, alpha),
+        mde=detectable(typical.se, alpha) / control if control > 0 and typical.df > 0 else None,
+    )
+
+
+def _lift_end(domain: Domain, delta: Measure, level: Bounded, end: float, side: int, alpha: float) -> float | None:
+    """One step of Fieller's method from an end of delta's interval, which carries the level's error into the lift."""
+    if abs(end) < ZERO:
+        return 0.0
+    outwards = (end < 0) == (side == 0)
+    divisor = level.low if outwards else level.high
+    control = mean(domain, divisor)
+    if control <= 0:
+        return None if outwards else end
+    lift = end / control
+    if abs(end) < 1:
+        step = estimate(domain, delta.plus(divisor, -lift)).interval(alpha)[side] / control
+        # The step only ever widens the interval. No level is above 1, so no lift is nearer to zero than its delta.
+        lift = min(lift + step, lift) if side == 0 else max(lift + step, lift)
+        lift = min(lift, end) if end < 0 else max(lift, end)
+    return max(lift, -1.0)
+
+
+def benjamini_hochberg(p_values: Floats) -> Floats:
+    order = np.argsort(p_values)
+    scaled = p_values[order] * len(order) / np.arange(1, len(order) + 1)
+    q_values = np.empty(len(order))
+    q_values[order] = np.minimum.accumulate(scaled[::-1])[::-1]
+    return q_values

@@ -1,0 +1,202 @@
+"""From grades to each query's sDCG and change in sDCG, with bounds for what has no grade."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from relgauge.stats.arrays import ZERO, Floats, Mask, mean_by, sum_by, without_rounding
+from relgauge.stats.budget import Draw
+from relgauge.stats.estimator import Measure, Noise
+from relgauge.stats.metric import LOWEST_GRADE, TOP_GRADE
+from relgauge.stats.rankings import Rankings
+
+_FEWEST_FOR_A_LEVEL = 5
+_PRIOR_LISTS = 2  # how many lists' worth the other queries' spread counts for, beside a query's own
+
+
+@dataclass(frozen=True)
+class Bounded:
+    """A measure if all that is unmeasured were at its worst, typical, or at its best. Verdicts rest on the ends."""
+
+    low: Measure
+    typical: Measure
+    high: Measure
+
+
+@dataclass(frozen=True)
+class Measures:
+    delta: Bounded
+    level: Bounded  # control's sDCG
+    ceiling: Measure  # control's sDCG if every result had the top grade
+
+
+@dataclass(frozen=True)
+class Guide:
+    """Grades that predict the wanted ones, known for the larger draw that the labelled one was made from."""
+
+    draw: Draw
+    grades: Floats
+
+
+def measure_all(rankings: Rankings, shares: Floats, grades: Floats) -> Measures:
+    """Every pair was asked for. `grades` is NaN where none came."""
+
+    def total(weights: Floats) -> Callable[[Floats, Floats], Measure]:
+        def measure(gaining: Floats, losing: Floats) -> Measure:
+            own = gaining[rankings.pair]
+            if losing is not gaining:
+                own = np.where(weights > 0, own, losing[rankings.pair])
+            return _by_query(rankings, shares, sum_by(rankings.match, weights * own, len(rankings.match_query)), None)
+
+        return measure
+
+    return _bounded(rankings, grades, total(rankings.moves), total(rankings.control))
+
+
+def measure_draw(
+    rankings: Rankings, shares: Floats, draw: Draw, grades: Floats, guide: Guide | None = None
+) -> Measures:
+    """Only the pairs of `draw` were asked for."""
+    level = draw.couples.level
+    asked = np.zeros(rankings.pairs, bool)
+    asked[draw.pairs()] = True
+    centre = _centre(draw, rankings, shares, grades)
+
+    def total(part: Mask) -> Callable[[Floats, Floats], Measure]:
+        return lambda gaining, losing: _weigh_up(rankings, shares, draw, part, gaining, losing, centre, guide)
+
+    measures = _bounded(rankings, grades, total(~level), total(level), asked)
+    uncertain = level & ((draw.chance < 1) | ~draw.drawn)
+    if uncertain.any() and (uncertain & draw.drawn).sum() < _FEWEST_FOR_A_LEVEL:
+        return replace(measures, level=measure_all(rankings, shares, grades).level)
+    return measures
+
+
+def typical_grades(rankings: Rankings, grades: Floats) -> Floats:
+    """Stand-ins for the point estimate alone: the mean grade of the pair's query, or of all."""
+    known = ~np.isnan(grades)
+    if known.all():
+        return grades
+    overall = grades[known].mean() if known.any() else (LOWEST_GRADE + TOP_GRADE) / 2
+    means = mean_by(rankings.pair_query[known], grades[known] - overall, np.ones(known.sum()), rankings.queries)
+    return np.where(known, grades, overall + means[rankings.pair_query])
+
+
+def _bounded(
+    rankings: Rankings,
+    grades: Floats,
+    delta: Callable[[Floats, Floats], Measure],
+    level: Callable[[Floats, Floats], Measure],
+    asked: Mask | bool = True,
+) -> Measures:
+    typical, missing = typical_grades(rankings, grades), np.isnan(grades) & asked
+    lowest, top = np.where(missing, LOWEST_GRADE, typical), np.where(missing, TOP_GRADE, typical)
+
+    def ends(total: Callable[[Floats, Floats], Measure], may_fall: Mask, may_rise: Mask) -> Bounded:
+        middle = total(typical, typical)
+        low, high = (total(lowest, top), total(top, lowest)) if missing.any() else (middle, middle)
+        # An absent list was counted as empty, and its sDCG may be anything up to 1.
+        return Bounded(
+            replace(low, value=low.value - may_fall) if may_fall.any() else low,
+            middle,
+            replace(high, value=high.value + may_rise) if may_rise.any() else high,
+        )
+
+    filled = sum_by(rankings.match_query[rankings.match], rankings.control, rankings.queries)
+    return Measures(
+        ends(delta, rankings.lacks_control, rankings.lacks_treatment),
+        ends(level, np.zeros(rankings.queries, bool), rankings.lacks_control),
+        Measure(TOP_GRADE * filled / rankings.query_matches),
+    )
+
+
+def _centre(draw: Draw, rankings: Rankings, shares: Floats, grades: Floats) -> float:
+    """A typical grade. Counted for every filled slot, it leaves the draw only the departures from it to estimate."""
+    rows = draw.drawn & draw.couples.level & (draw.chance < 1)
+    if rows.sum() < _FEWEST_FOR_A_LEVEL:
+        return float(typical_grades(rankings, grades).mean()) if len(grades) else 0.0
+    couples = draw.couples[rows]
+    weights = (shares / rankings.query_matches)[rankings.match_query[couples.match]] * couples.mass / draw.chance[rows]
+    return float(np.average(typical_grades(rankings, grades)[couples.gained], weights=weights))
+
+
+def _weigh_up(
+    rankings: Rankings,
+    shares: Floats,
+    draw: Draw,
+    part: Mask,
+    gaining: Floats,
+    losing: Floats,
+    centre: float,
+    guide: Guide | None,
+) -> Measure:
+    """The two-phase Horvitz-Thompson total of the couples in `part`: the guide's, plus the draw's of what it missed."""
+    matches = len(rankings.match_query)
+    couples, drawn, chance = draw.couples[part], draw.drawn[part], draw.chance[part]
+    reachable, first_chance = (guide.draw.drawn[part], guide.draw.chance[part]) if guide else (True, 1.0)
+    values = sum_by(couples.match, couples.mass * couples.differences(np.full(rankings.pairs, centre)), matches)
+    first_weight = couples.mass / first_chance
+    predicted = np.zeros(len(couples))
+    if guide:
+        predicted = couples.differences(guide.grades - centre) * reachable
+        values += sum_by(couples.match, first_weight * predicted, matches)
+
+    seen = couples[drawn]
+    observed = seen.differences(gaining - centre, losing - centre)
+    missed = observed - predicted[drawn]
+    weight, first, second = first_weight[drawn], np.broadcast_to(first_chance, drawn.shape)[drawn], chance[drawn]
+    term = weight * missed / second
+    values += sum_by(seen.match, term, matches)
+
+    variance = (1 - second) * term**2 + (1 - first) * (weight * observed) ** 2 / second
+    changes = weight * ((1 - second) / second * (abs(missed) > ZERO) + second * (1 - first) * (abs(observed) > ZERO))
+    overall = first_chance * np.where(reachable, chance, 1)
+    step = np.zeros(matches)
+    np.maximum.at(step, couples.match, np.where(overall < 1, couples.mass / overall, 0))
+    reach = np.where(drawn, 1 / overall - 1, 1) * couples.mass * TOP_GRADE
+    noise = Noise(
+        variance=sum_by(seen.match, variance, matches),
+        third_moment=sum_by(seen.match, (1 - second) * (1 - 2 * second) * term**3, matches),
+        wobble=sum_by(seen.match, variance**2 / 2, matches),
+        changes=sum_by(seen.match, changes, matches),
+        step=step,
+        reach=sum_by(couples.match, reach, matches),
+    )
+    return _by_query(rankings, shares, values, noise)
+
+
+def _by_query(rankings: Rankings, shares: Floats, values: Floats, noise: Noise | None) -> Measure:
+    """Average each query's matches."""
+    matches, query = rankings.query_matches, rankings.match_query
+
+    def averaged(per_match: Floats, power: int = 1) -> Floats:
+        return sum_by(query, per_match, rankings.queries) / matches.astype(float) ** power
+
+    value = without_rounding(averaged(values))
+    if noise:
+        step = np.zeros(rankings.queries)
+        np.maximum.at(step, query, noise.step)
+        noise = Noise(
+            averaged(noise.variance, 2),
+            averaged(noise.third_moment, 3),
+            averaged(noise.wobble, 4),
+            averaged(noise.changes),
+            step / matches,
+            averaged(noise.reach),
+        )
+    if not rankings.personalised:
+        return Measure(value, noise)
+
+    noise = noise or Noise(*np.zeros((6, rankings.queries)))
+    df = matches - 1
+    squares = sum_by(query, (values - value[query]) ** 2, rankings.queries) - df * matches * noise.variance
+    if df.any():
+        pooled = max((shares @ squares) / (shares @ df), 0)
+    else:  # No query shows the spread of its lists, so all the spread between queries may be that.
+        present = ~rankings.absent
+        spread = np.var(value[present]) - noise.variance[present].mean() if present.any() else 0
+        pooled = max(spread, 0)
+    variance = (np.maximum(squares, 0) + _PRIOR_LISTS * pooled) / (df + _PRIOR_LISTS) / matches
+    wobble = variance**2 / (df + _PRIOR_LISTS)
+    return Measure(value, replace(noise, variance=noise.variance + variance, wobble=noise.wobble + wobble))
