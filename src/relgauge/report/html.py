@@ -1,0 +1,33 @@
+"""Templates to HTML. Every value is escaped unless it is `Markup`."""
+
+from functools import cache
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from relgauge.report import numbers
+from relgauge.result import printable
+
+
+def render(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(values)
+
+
+def _visible(value: Any) -> Any:
+    return printable(value.replace("\t", " ").replace("\r", "")) if type(value) is str else value
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("relgauge.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_visible,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    shown = (numbers.percent, numbers.lift_range, numbers.setting, numbers.p_value, numbers.counted)
+    environment.globals |= {function.__name__: function for function in shown}
+    environment.filters["thousands"] = "{:,}".format
+    return environment
