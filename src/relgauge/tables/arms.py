@@ -7,6 +7,7 @@ import polars as pl
 from relgauge.errors import InputError
 from relgauge.result import tell
 from relgauge.tables.idlists import holds_lists, one_row_an_item
+from relgauge.tables.parsed import ROW
 from relgauge.tables.ranks import with_ranks
 from relgauge.tables.shapes import ARM, PAIRS, listed
 from relgauge.tables.source import Source
@@ -36,16 +37,11 @@ def read_arms(source: Source, *, columns: Sequence[str] = ()) -> dict[str, pl.Da
     return {name: _lists(frame.filter(pl.col("arm") == name), table) for name in _names(frame)}
 
 
-def arm_names(source: Source, *, columns: Sequence[str] = ()) -> list[str]:
-    table = open_table(source, ARM, columns)
-    return _names(_rows(table)) if table.has("arm") else []
-
-
 def read_pairs(source: Source, *, columns: Sequence[str] = ()) -> pl.DataFrame:
     """query, [market], item_id: the distinct pairs of any table that has them, in its order."""
     table = open_table(source, PAIRS, columns)
     frame = table.collect(table.rows.drop(table.others))
-    if holds_lists(frame, table):
+    if holds_lists(frame, table, ordered=False):
         frame = one_row_an_item(frame, table)
     keys = table.present("query", "market", "item_id")
     frame = with_queries(with_keys(frame, table, *keys), table, "item_id")
@@ -68,7 +64,7 @@ def _rows(table: Table) -> pl.DataFrame:
 
 
 def _logged_with_hits(frame: pl.DataFrame, table: Table) -> pl.DataFrame:
-    searches = frame.drop_nulls("query")
+    searches = frame.filter(as_text(frame["query"], table).is_not_null())  # a page that was browsed has no query
     logged = searches.drop_nulls("item_id")
     if logged.is_empty():
         raise InputError(f"{table.name} has no hit lists. Use it as a log, and replay it with `relgauge collect`")
@@ -83,9 +79,8 @@ def _names(frame: pl.DataFrame) -> list[str]:
 
 def _lists(frame: pl.DataFrame, table: Table) -> pl.DataFrame:
     frame = with_keys(frame, table, *table.present("query", "market", "search_id"))
-    if holds_lists(frame, table):
-        searches = frame.drop_nulls("query").select(table.present("query", "market"))
-        if not table.has("search_id") and searches.is_duplicated().any():
+    if holds_lists(frame, table, ordered=True):
+        if frame.drop_nulls("query")[table.present("query", "market", "search_id")].is_duplicated().any():
             frame = frame.with_columns(search_id=pl.int_range(1, pl.len() + 1).cast(pl.String))
         frame = one_row_an_item(frame, table)
     frame = with_queries(with_keys(frame, table, "item_id"), table, "item_id")
@@ -97,10 +92,29 @@ def _lists(frame: pl.DataFrame, table: Table) -> pl.DataFrame:
     found = pl.col("item_id").is_not_null()
     # Hashes settle the usual case, in which no list repeats an item, far faster than the text can.
     if frame.select((pl.col("item_id").hash() ^ pl.col("list").hash(1)).n_unique()).item() < frame.height:
+        if not table.has("rank"):
+            _refuse_merged(frame, table)
         frame = frame.unique(["list", "item_id"], keep="first", maintain_order=True)
     if frame["item_id"].has_nulls():
         frame = frame.filter(found | ~found.any().over("list"))
     return frame.select(*keys, pl.when(found).then("rank").alias("rank"), "item_id")
+
+
+def _refuse_merged(frame: pl.DataFrame, table: Table) -> None:
+    """Without ranks to collide, two users' or countries' lists would be sorted into one that nobody saw."""
+    if not table.others or "" in table.renames.get("search_id", ()) or frame[ROW].is_duplicated().any():
+        return
+    repeats = frame.filter(pl.struct("list", "item_id").is_duplicated()).drop_nulls("item_id")
+    copies = repeats.select(ROW, "query", "list", "item_id").join(
+        table.collect(table.rows.select(ROW, *table.others)), ROW
+    )
+    for other in table.others:
+        table.refuse(
+            copies,
+            pl.col(other).n_unique().over("list", "item_id") > 1,
+            f"query {{query}} has item {{item_id}} twice, under different {other!r}. If that column tells lists "
+            f"apart, use --columns search_id={other} (or market=, or arm=); if not, --columns search_id=",
+        )
 
 
 def _numbered(frame: pl.DataFrame, keys: list[str]) -> pl.DataFrame:

@@ -4,83 +4,141 @@ import csv
 import io
 import math
 import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 import polars as pl
+from polars.io.plugins import register_io_source
 
 from relgauge.errors import InputError
 from relgauge.result import tell
 from relgauge.tables.header import Header
-from relgauge.tables.parsed import MAX_FIELD_BYTES, Parsed
+from relgauge.tables.parsed import MAX_FIELD_BYTES, ROW, Parsed
 from relgauge.tables.source import Part
 
+BLOCK_CHARACTERS = 32 << 20
 _TOTAL = re.compile(r"\s*((grand )?totals?|sum|summe|gesamt)\b.{0,20}", re.IGNORECASE)
 
 
 def read_cells(text: str, header: Header, name: str) -> Parsed:
-    data = text.encode()
-    frame = pl.read_csv(data, **_options(header)) if _is_regular(data, header) else _read_irregular(text, header, name)
-    return Parsed(without_total(frame).lazy(), "cells", header.lines + 1)
+    body = "".join(text.split("\n", header.lines)[header.lines :])
+    return under_header(_cells(body, header, name, header.lines + 1), header)
+
+
+def under_header(cells: pl.DataFrame, header: Header) -> Parsed:
+    return Parsed(_numbered(_without_total(cells), header.lines + 1).lazy(), "cells")
 
 
 def scan_cells(part: Part, header: Header) -> Parsed:
-    return Parsed(pl.scan_csv(part.path, glob=False, **_options(header)), "cells", header.lines + 1)
+    """A large file goes through the same parser a block at a time, so that its size cannot change what it means."""
+
+    def blocks(columns: list[str] | None, predicate: pl.Expr | None, *_: Any) -> Iterator[pl.DataFrame]:
+        row = header.lines + 1
+        for text in _blocks(part, header.lines):
+            cells = _cells(text, header, part.name, row)
+            numbered = _numbered(cells, row)
+            yield numbered.filter(True if predicate is None else predicate)[columns or numbered.columns]
+            row += cells.height
+
+    schema = {ROW: pl.get_index_type(), **dict.fromkeys(header.names, pl.String)}
+    return Parsed(register_io_source(blocks, schema=schema), "cells")
 
 
-def _options(header: Header) -> dict[str, Any]:
-    return {
-        "has_header": False,
-        "skip_lines": header.lines,
-        "separator": header.separator,
-        "schema": dict.fromkeys(header.names, pl.String),
-        "missing_columns": "insert",
-        "raise_if_empty": False,
-    }
-
-
-def _is_regular(data: bytes, header: Header) -> bool:
-    """Whether every row has the header's width and proper quotes. Polars is fast, but guesses where they do not."""
-    mark = f"\\x{ord(header.separator):02x}"
-    cell = rf'(?:[^"\n{mark}]*|"(?:[^"]|"")*")'
-    row = rf"(?:{cell}(?:{mark}{cell}){{{len(header.names) - 1}}})?\r?"
-    pattern = rf"\A(?:[^\n]*\n){{{header.lines}}}(?:{row}\n)*{row}\z"
-    return len(header.names) <= 200 and pl.Series([data]).cast(pl.String).str.contains(pattern).item()
-
-
-def _read_irregular(text: str, header: Header, name: str) -> pl.DataFrame:
+def _blocks(part: Part, skipped: int) -> Iterator[str]:
     try:
-        rows = _split(text, header, name, csv.QUOTE_MINIMAL)
-    except InputError:
-        if header.separator in ",;":
-            raise
-        # Databases write tab-separated text with no quoting, so there a quote is part of the query.
-        rows = _split(text, header, name, csv.QUOTE_NONE)
-    return pl.DataFrame(rows, schema=dict.fromkeys(header.names, pl.String), orient="row")
+        with part.path.open(encoding="utf-8-sig", newline="\n") as file:
+            list(islice(file, skipped))
+            while text := file.read(BLOCK_CHARACTERS) + file.readline():
+                # A line break between quotes does not end a row.
+                rest, quotes = io.StringIO(), text.count('"')
+                while quotes % 2 and rest.tell() <= MAX_FIELD_BYTES and (line := file.readline()):
+                    rest.write(line)
+                    quotes += line.count('"')
+                yield text + rest.getvalue()
+    except UnicodeDecodeError:
+        raise InputError(f"{part.name} is not UTF-8, which a file this large must be") from None
 
 
-def _split(text: str, header: Header, name: str, quoting: Any) -> list[list[str | None]]:
-    width = len(header.names)
-    body = io.StringIO("".join(text.split("\n", header.lines)[header.lines :]), newline="")
+def _numbered(cells: pl.DataFrame, first: int) -> pl.DataFrame:
+    # Files that were joined with `cat` keep their headers.
+    again = pl.all_horizontal(cells[:, place] == name for place, name in enumerate(cells.columns[:2]))
+    return cells.with_row_index(ROW, first).filter(cells.width < 2 or again.ne_missing(True))
+
+
+def _cells(body: str, header: Header, name: str, first: int) -> pl.DataFrame:
+    if header.separator in ",;" or '"' not in body:
+        return _parse(body, header, name, first, quoted='"' in body)
+    # Databases write tab-separated text with no quoting, so there a quote may be part of the query.
+    with suppress(InputError):
+        cells = _parse(body, header, name, first, quoted=True)
+        if cells.height >= body.count("\n", 0, -1) + 1 or not _is_regular(body, header, quoted=False):
+            return cells
+    return _parse(body, header, name, first, quoted=False)
+
+
+def _parse(body: str, header: Header, name: str, first: int, *, quoted: bool) -> pl.DataFrame:
+    """Polars is fast, but guesses at stray quotes and short rows. Those files go to Python's strict parser."""
+    schema = dict.fromkeys(header.names, pl.String)
+    if not quoted or _is_regular(body, header, quoted=True):
+        with suppress(pl.exceptions.PolarsError, OSError):
+            cells = pl.read_csv(
+                body.encode(),
+                has_header=False,
+                separator=header.separator,
+                quote_char='"' if quoted else None,
+                schema=schema,
+                missing_columns="insert",
+            )
+            if quoted or not cells[:, -1].has_nulls() or _is_regular(body, header, quoted=False):
+                return cells
+    return pl.DataFrame(_split(body, header, name, first, quoted), schema=schema, orient="row")
+
+
+def _is_regular(body: str, header: Header, *, quoted: bool) -> bool:
+    """Whether every row is blank, or has the header's width and proper quotes."""
+    mark = f"\\x{ord(header.separator):02x}"
+    cell = rf'(?:[^"\n{mark}]*|"(?:[^"]|"")*")' if quoted else rf"[^\n{mark}]*"
+    row = rf"(?:{cell}(?:{mark}{cell}){{{len(header.names) - 1}}})?\r?"
+    return len(header.names) <= 200 and pl.Series([body]).str.contains(rf"\A(?:{row}\n)*{row}\z").item()
+
+
+def _split(body: str, header: Header, name: str, first: int, quoted: bool) -> list[list[str | None]]:
+    width, named = len(header.names), sum(bool(name.strip()) for name in header.names)
     csv.field_size_limit(max(csv.field_size_limit(), MAX_FIELD_BYTES))
-    reader = csv.reader(body, delimiter=header.separator, skipinitialspace=True, strict=True, quoting=quoting)
+    reader = csv.reader(
+        io.StringIO(body, newline=""),
+        delimiter=header.separator,
+        skipinitialspace=True,
+        strict=True,
+        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+    )
     rows: list[list[str | None]] = []
     short = []
-    line = header.lines + 1
+    line = first
     try:
         for cells in reader:
-            if any(cell.strip() for cell in cells[width:]):
-                raise InputError(
-                    f"{name}, line {line}: {len(cells)} cells under a header of {width}. "
-                    f"Put quotes around any value that holds {header.separator!r}"
-                )
-            if len(cells) < width and header.names[len(cells)].strip() and "".join(cells).strip():
-                short.append(line)
+            if len(cells) != width and "".join(cells).strip():
+                if "".join(cells[width:]).strip():
+                    raise csv.Error(
+                        f"{len(cells)} cells under a header of {width}. "
+                        f"Put quotes around any value that holds {header.separator!r}"
+                    )
+                if len(cells) == 1 and named > 2:
+                    raise csv.Error(
+                        f"one cell, {cells[0][:40]!r}, under a header of {width}. Remove the line if it is a note, "
+                        f"or end it with {header.separator * (width - 1)!r} if it is a row"
+                    )
+                if len(cells) < named:
+                    short.append(line)
             rows.append([cell or None for cell in cells[:width]] + [None] * (width - len(cells)))
-            line = header.lines + reader.line_num + 1
+            line = first + reader.line_num
     except csv.Error as error:
-        if "limit" in str(error):
+        cause = str(error)
+        if cause.startswith("field larger"):
             cause = f"a cell is longer than the limit of {MAX_FIELD_BYTES:,} bytes, or a quote is never closed"
-        else:
+        elif "header" not in cause:
             cause = 'a quote is not closed at the end of its cell. Write a quote inside a value as "" within quotes'
         raise InputError(f"{name}, line {line}: {cause}") from None
     if short:
@@ -88,7 +146,7 @@ def _split(text: str, header: Header, name: str, quoting: Any) -> list[list[str 
     return rows
 
 
-def without_total(frame: pl.DataFrame) -> pl.DataFrame:
+def _without_total(frame: pl.DataFrame) -> pl.DataFrame:
     """Drop a spreadsheet's row of totals, which would be a log's heaviest query. A search for "total" stays."""
     tail = frame.tail(20).rows()
     last = max((place for place, row in enumerate(tail) if any(row)), default=0)

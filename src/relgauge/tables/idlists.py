@@ -4,43 +4,48 @@ import re
 
 import polars as pl
 
-from relgauge.tables.shapes import ITEMS, match, plain
+from relgauge.tables.shapes import HITS, match, plain
 from relgauge.tables.table import Table
 from relgauge.tables.values import listed_in, refuse_long
 
 _ONE_ROW_AN_ITEM = {"rank", "position", "score", "distance", "label", "rating"}
 
 
-def holds_lists(frame: pl.DataFrame, table: Table) -> bool:
+def holds_lists(frame: pl.DataFrame, table: Table, *, ordered: bool) -> bool:
+    """`ordered` says that the table must give an order, so that with no rank column lists are the likelier reading."""
     ids = frame["item_id"]
     if ids.dtype.is_nested():
         return True
     if _ONE_ROW_AN_ITEM & {*table.theirs, *table.others} or "" in table.renames.get("rank", ()):
         return False
-    if plain(table.theirs["item_id"]).endswith(("s", "ranking")):
-        return True
-    if ids.dtype != pl.String:
-        return False
-    # Under a singular name, a comma or a space may be part of an id. A list's query has no other row.
-    one_row_a_search = not frame.select(table.present("query", "market", "search_id")).is_duplicated().any()
-    return ids.str.contains(r"^\s*\[.*\]\s*$").any() or (one_row_a_search and ids.str.contains(r"[,;|]|\S \S").any())
+    ids = ids.cast(pl.String)
+    plural = plain(table.theirs["item_id"]).endswith(("s", "ranking"))
+    one_row_a_search = (
+        not frame.drop_nulls("query")[table.present("query", "market", "search_id")].is_duplicated().any()
+    )
+    # A comma or a space may be part of an id, so it takes two signs.
+    signs = plural + (one_row_a_search and (ordered or plural)) + ids.str.contains(r"[,;|]|\S\s+\S").any()
+    return signs >= 2 or ids.str.contains(r"^\s*\[.*\]\s*$").any()
 
 
 def one_row_an_item(frame: pl.DataFrame, table: Table) -> pl.DataFrame:
-    """Adds `rank`. An empty list keeps one row, with no item."""
+    """Adds `rank`, unless the lists come with their own. An empty list keeps one row, with no item."""
     ids = frame["item_id"]
     if not ids.dtype.is_nested():
         ids = ids.cast(pl.String).str.strip_chars()
         refuse_long(frame.with_columns(ids), table, "item_id")
-        mark = next((mark for mark in "|;," if ids.str.contains(mark, literal=True).any()), None)
-        ids = pl.Series([(cell and _split(cell, mark)) or None for cell in ids], dtype=pl.List(pl.String))
+        uses = {mark: ids.str.count_matches(mark, literal=True).sum() for mark in "|;,"}
+        mark = max(uses, key=uses.__getitem__) if any(uses.values()) else None
+        ids = pl.Series([_split(cell, mark) if cell else None for cell in ids], dtype=pl.List(pl.String))
     elif ids.dtype == pl.Array:
         ids = ids.arr.to_list()
-    frame = frame.with_columns(item_id=ids).with_columns(rank=pl.int_ranges(1, pl.col("item_id").list.len() + 1))
+    frame = frame.with_columns(item_id=ids)
+    if frame.schema.get("rank") != pl.List:
+        frame = frame.with_columns(rank=pl.int_ranges(1, pl.col("item_id").list.len() + 1))
     frame = frame.drop("score", "distance", strict=False).explode("item_id", "rank", empty_as_null=True)
     if frame["item_id"].dtype == pl.Struct:
-        field = match(frame["item_id"].struct.fields, ITEMS, table.renames, f"{table.name}'s hits")["item_id"]
-        frame = frame.with_columns(item_id=pl.col("item_id").struct.field(field))
+        fields = match(frame["item_id"].struct.fields, HITS, table.renames, f"{table.name}'s hits")
+        frame = frame.with_columns(pl.col("item_id").struct.field(name).alias(ours) for ours, name in fields.items())
     return frame
 
 

@@ -3,14 +3,14 @@
 import json
 import re
 from collections.abc import Iterable
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import polars as pl
 
 from relgauge.errors import InputError
 from relgauge.tables import tools
-from relgauge.tables.parsed import MAX_JSON_DEPTH, Parsed
+from relgauge.tables.parsed import MAX_JSON_DEPTH, MAX_JSON_KEYS, Parsed
 from relgauge.tables.shapes import ITEMS, Renames, Shape, candidates
 from relgauge.tables.source import Part
 
@@ -27,7 +27,7 @@ def read_json(part: Part, text: str, shape: Shape, renames: Renames, streamed: b
         records, scale = tools.records_of(document, shape) or (_records(document, shape, renames), None)
         if not records:
             raise InputError(f"{part.name} has no rows")
-        return Parsed(_frame(records), scale=scale)
+        return Parsed(_frame(records, part.name), scale=scale)
     except (KeyError, TypeError, AttributeError, ValueError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else f"a value has the wrong form ({error})"
         raise InputError(f"{part.name} is JSON, but not {shape.name} in a layout that is known: {cause}") from None
@@ -58,23 +58,36 @@ def _read_lines(text: str, name: str) -> pl.LazyFrame:
     lines = pl.Series([text]).str.split("\n").explode()
     _refuse_deep(lines, name)
     try:
-        return pl.read_ndjson(text.encode(), infer_schema_length=None).lazy()
+        return _scan(text.encode(), name).collect().lazy()
     except pl.exceptions.PolarsError:
         # Python's parser takes the NaN that Python writes, and says which line is broken.
         numbered = ((number, line) for number, line in enumerate(lines, 1) if line.strip())
-        return _frame(parse_json(line, f"{name}, line {number},") for number, line in numbered)
+        return _frame((parse_json(line, f"{name}, line {number},") for number, line in numbered), name)
 
 
 def _scan_lines(part: Part) -> pl.LazyFrame:
     for block in pl.scan_lines(part.path, glob=False).filter(_may_be_deep(pl.col("line"))).collect_batches():
         _refuse_deep(block["line"], part.name)
-    # Polars takes a path with brackets for a pattern, and an open file for itself.
-    schema = pl.scan_ndjson(part.path.open("rb"), infer_schema_length=None).collect_schema()
-    return pl.scan_ndjson(part.path.open("rb"), schema=schema)
+    return _scan(part.path.open("rb"), part.name)  # Polars would take a path with brackets for a pattern
 
 
-def _frame(records: Iterable[Any]) -> pl.LazyFrame:
-    return pl.read_ndjson("\n".join(map(json.dumps, records)).encode(), infer_schema_length=None).lazy()
+def _frame(records: Iterable[Any], name: str) -> pl.LazyFrame:
+    return _scan("\n".join(map(json.dumps, records)).encode(), name).collect().lazy()
+
+
+def _scan(lines: bytes | IO[bytes], name: str) -> pl.LazyFrame:
+    schema = pl.scan_ndjson(lines, infer_schema_length=None).collect_schema()
+    if _keys(pl.Struct(schema)) > MAX_JSON_KEYS:
+        raise InputError(
+            f"{name} has more different keys than the limit of {MAX_JSON_KEYS:,}. Keep ids in values, not in keys"
+        )
+    return pl.scan_ndjson(lines, schema=schema)
+
+
+def _keys(kind: Any) -> int:
+    if isinstance(kind, pl.Struct):
+        return sum(_keys(field.dtype) for field in kind.fields)
+    return _keys(kind.inner) if isinstance(kind, pl.List) else 1
 
 
 def _records(document: Any, shape: Shape, renames: Renames) -> list[Any]:

@@ -11,10 +11,11 @@ from relgauge.errors import InputError
 from relgauge.result import tell
 from relgauge.tables.arms import read_pairs as read_pairs
 from relgauge.tables.items import item_columns
+from relgauge.tables.numbers import with_numbers
 from relgauge.tables.shapes import LABELS
 from relgauge.tables.source import Source, folder_of
 from relgauge.tables.table import Table, open_table
-from relgauge.tables.values import with_keys, with_numbers, with_queries
+from relgauge.tables.values import as_text, with_keys, with_queries
 
 _PROBABILITIES = [f"p{grade}" for grade in range(1, 6)]
 
@@ -23,14 +24,20 @@ _PROBABILITIES = [f"p{grade}" for grade in range(1, 6)]
 class Scale:
     low: float
     high: float
+    words: tuple[str, ...] = ()  # where labels are words: from worst to best, standing for 1, 2 and so on
 
     @classmethod
     def parse(cls, text: "str | Scale") -> "Scale":
         if isinstance(text, Scale):
             return text
         ends = re.fullmatch(r"\s*(-?\d+(?:\.\d+)?)\s*(?:-|\u2013|\.\.|:|to)\s*(-?\d+(?:\.\d+)?)\s*", str(text))
+        words = tuple(word.strip().lower() for word in str(text).split(","))
+        if len({*words}) == len(words) > 1 and all(any(map(str.isalpha, word)) for word in words):
+            return cls(1, len(words), words)
         if not ends or float(ends[1]) >= float(ends[2]):
-            raise InputError(f"--scale takes the lowest and the highest label, such as 1-5 or 0-3, not {text!r}")
+            raise InputError(
+                f"--scale takes the lowest and highest label, as in 0-3, or words, as in bad,fair,good: not {text!r}"
+            )
         return cls(float(ends[1]), float(ends[2]))
 
     def to_grades(self, labels: Any) -> Any:
@@ -41,7 +48,7 @@ class Scale:
         return self.low + (grades - 1) * (self.high - self.low) / 4
 
     def __str__(self) -> str:
-        return f"{self.low:g}-{self.high:g}"
+        return ",".join(self.words) or f"{self.low:g}-{self.high:g}"
 
 
 GRADES = Scale(1, 5)
@@ -62,6 +69,9 @@ def read_labels_and_scale(
     scale = stated if scale is None else Scale.parse(scale)
     keys = table.present("query", "market", "item_id")
     frame = with_keys(table.collect(table.rows), table, *keys, *table.present("rater"))
+    if scale.words:
+        places = {word: str(place) for place, word in enumerate(scale.words, 1)}
+        frame = frame.with_columns(as_text(frame["label"], table).str.to_lowercase().replace(places))
     frame = with_queries(with_numbers(frame, table, "label"), table, "label").drop_nulls("label")
     table.refuse(frame, pl.col("item_id").is_null(), "label {label} has no item_id")
     judged = {"score", *_PROBABILITIES} <= {*table.others}

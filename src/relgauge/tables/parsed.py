@@ -11,12 +11,12 @@ ROW = "__row__"
 MAX_KEY_BYTES = 10_000  # a query, an id or a market
 MAX_FIELD_BYTES = 1_000_000  # any other cell
 MAX_JSON_DEPTH = 64
+MAX_JSON_KEYS = 2_000  # different ones, each of which becomes a column
 
 
 @dataclass(frozen=True)
 class Parsed:
     rows: pl.LazyFrame
     kind: Literal["typed", "cells", "trec"] = "typed"  # in "cells", every value is text from a CSV or a sheet
-    first_row: int = 1
     scale: tuple[float, float] | None = None  # where the file states its own
     hits_optional: bool = False  # a row with no list was logged without it, and is not an empty result

@@ -1,18 +1,19 @@
 """Tables with one row a query or a search: logs, segments, samples and query texts."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import polars as pl
 
 from relgauge.errors import InputError
+from relgauge.tables.numbers import with_numbers
 from relgauge.tables.parsed import ROW
-from relgauge.tables.shapes import LOG, QUERIES, SAMPLE, SEGMENTS, listed
+from relgauge.tables.shapes import LOG, QUERIES, REQUESTS, SAMPLE, SEGMENTS, listed, plain
 from relgauge.tables.source import Source
 from relgauge.tables.table import Table, open_table
-from relgauge.tables.values import as_text, with_keys, with_numbers, with_queries
+from relgauge.tables.values import as_text, with_keys, with_queries
 
-_NOT_A_COUNT = re.compile(r".*(id|time|timestamp|date|day|hour|week|month|year|user|session)|ts")
+_NOT_A_COUNT = re.compile(r".*(id|time|timestamp|date|day|hour|week|month|year|user|session|score)|ts")
 
 
 def read_queries(source: Source, *, columns: Sequence[str] = ()) -> pl.DataFrame:
@@ -46,7 +47,7 @@ def read_sample(source: Source, *, columns: Sequence[str] = ()) -> pl.DataFrame:
     table = open_table(source, SAMPLE, columns)
     keys = table.present("query", "market")
     frame = with_keys(table.collect(table.rows), table, *keys, *table.present("stratum"))
-    frame = with_queries(with_numbers(frame, table, "weight", grouped=True), table, "weight")
+    frame = with_queries(with_numbers(frame, table, "weight"), table, "weight")
     table.refuse(frame, pl.col("weight").fill_null(0) <= 0, "query {query} needs a weight above 0")
     if not table.has("stratum"):
         frame = frame.with_columns(stratum=pl.lit("all"))
@@ -58,6 +59,21 @@ def read_sample(source: Source, *, columns: Sequence[str] = ()) -> pl.DataFrame:
 def _with_dimensions(frame: pl.DataFrame, table: Table) -> tuple[pl.DataFrame, list[str]]:
     dimensions = [values for column in table.others if (values := as_text(frame[column], table)).count()]
     return frame.with_columns(dimensions), [values.name for values in dimensions]
+
+
+def read_requests(source: Source, fields: Iterable[str] = (), *, columns: Sequence[str] = ()) -> pl.DataFrame:
+    """query, [market], [search_id], and the columns named in `fields`, as text. One row a search to replay."""
+    table = open_table(source, REQUESTS, columns)
+    known = {plain(name): name for name in table.others} | {plain(name): ours for ours, name in table.theirs.items()}
+    known |= {plain(ours): ours for ours in table.theirs}
+    wanted = {column: column for column in table.theirs}
+    for field in fields:
+        if plain(field) not in known:
+            found = listed([*table.theirs.values(), *table.others])
+            raise InputError(f"the engine's file uses {{{{{field}}}}}, but {table.name} has only {found}")
+        wanted[field] = known[plain(field)]
+    frame = table.collect(table.rows.select(ROW, **wanted))
+    return with_queries(with_keys(frame, table, *wanted), table).drop(ROW)
 
 
 def scan_log(source: Source, *, columns: Sequence[str] = ()) -> pl.LazyFrame:
@@ -88,7 +104,7 @@ def _scan(table: Table) -> pl.LazyFrame:
         batch = with_keys(batch, table, *keys).drop_nulls("query")
         if not table.has("count"):
             return batch.select(keys).with_columns(count=pl.lit(1.0))
-        batch = with_numbers(batch, table, "count", grouped=True)
+        batch = with_numbers(batch, table, "count")
         table.refuse(batch, pl.col("count").fill_null(-1) < 0, "query {query} needs a count of 0 or more")
         return batch.drop(ROW)
 
@@ -104,20 +120,20 @@ def _scan(table: Table) -> pl.LazyFrame:
 
 
 def _refuse_unnamed_count(table: Table) -> None:
-    """A log in which no query repeats was already counted, and weighing its rows alike would be a silent error."""
+    """A log with one row a query, or a query and day, was already counted: its rows must not weigh alike."""
     suspects = [column for column in table.others if not _NOT_A_COUNT.fullmatch(column)]
     if not suspects or "" in table.renames.get("count", ()) or table.has("search_id"):
         return
     head = table.collect(table.rows.head(10_000)).drop_nulls("query")
+    flat = [column for column in head if column.name in table.others and not column.dtype.is_nested()]
     numeric = [
-        column
-        for column in suspects
-        if (head[column].dtype.is_numeric() or head[column].dtype == pl.String)
-        and head[column].count()
-        and head[column].cast(pl.String).str.contains(r"^[\d\s.,]+$").all()
+        column.name
+        for column in flat
+        if column.name in suspects and column.count() and column.cast(pl.String).str.contains(r"^[\d\s.,]+$").all()
     ]
-    if numeric and not head.select(table.present("query", "market")).is_duplicated().any():
+    groups = [column.name for column in flat if column.name not in numeric and column.n_unique() <= head.height / 2]
+    if numeric and not head[[*table.present("query", "market"), *groups]].is_duplicated().any():
         raise InputError(
-            f"{table.name} has no count column, but no query repeats and it has numbers in {listed(numeric)}. Use "
+            f"{table.name} has no count column, but looks counted, and has numbers in {listed(numeric)}. Use "
             f"--columns count={numeric[0]} if that counts searches, or --columns count= if each row is one search"
         )

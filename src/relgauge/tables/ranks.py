@@ -4,9 +4,9 @@ import polars as pl
 
 from relgauge.errors import InputError
 from relgauge.result import tell
+from relgauge.tables.numbers import NO_VALUE, with_numbers
 from relgauge.tables.shapes import listed, quoted
 from relgauge.tables.table import Table
-from relgauge.tables.values import NO_VALUE, with_numbers
 
 _FOUND = pl.col("item_id").is_not_null()
 _RANK, _SCORE = pl.col("rank"), pl.col("score")
@@ -68,7 +68,7 @@ def _by_score(frame: pl.DataFrame, table: Table, column: str, ranked: bool) -> p
 
 
 def _by_rank(frame: pl.DataFrame, table: Table) -> pl.DataFrame:
-    wrong = _FOUND & ((_RANK < 0) | (_RANK.floor() != _RANK) | (_RANK > 1e9))
+    wrong = _FOUND & ((_RANK < 0) | _RANK.ne(_RANK.floor()) | (_RANK > 1e9))
     table.refuse(frame, wrong, "rank {rank} is not a position. If the column holds scores, use --columns score=NAME")
     frame = _sorted(frame.with_columns(_RANK.cast(pl.Int64, strict=False)), "rank")
     # Only the lists that have results tell how ranks are counted.
@@ -86,13 +86,26 @@ def _by_rank(frame: pl.DataFrame, table: Table) -> pl.DataFrame:
     if first == 0:
         mixed = ~_SAME_LIST & (_RANK == 1)
         table.refuse(slots, mixed, "query {query} starts at rank 1 and others at 0. Count every list's ranks from 1")
-    gaps = slots.filter(pl.when(_SAME_LIST).then(step > 1).otherwise(first < _RANK))
+    gaps = slots.filter(~_FOUND | pl.when(_SAME_LIST).then(step > 1).otherwise(_RANK.gt(first)))
     if gaps.height:
+        _refuse_late_starts(slots.filter(~_SAME_LIST), table)
         tell(
             f"{table.name}: {gaps['list'].n_unique():,} lists skip a rank, the first for query "
-            f"{quoted(gaps['query'][0])}. A skipped rank is an empty slot; --columns rank= closes the gaps."
+            f"{quoted(gaps['query'][0])}. A skipped rank is an empty slot."
         )
     return frame.with_columns(_RANK + (1 - first))
+
+
+def _refuse_late_starts(starts: pl.DataFrame, table: Table) -> None:
+    """Row numbers or whole-number scores in the rank column would leave the top of every list empty."""
+    late = starts["rank"] > 3
+    if starts.height >= 3 and late.sum() > starts.height / 2:
+        table.refuse(
+            starts,
+            late,
+            "query {query} starts at rank {rank}, and most lists lack their top ranks. Use --columns score=NAME "
+            "if the column holds scores, or --columns rank= to follow the order of the rows",
+        )
 
 
 def _sorted(frame: pl.DataFrame, column: str) -> pl.DataFrame:

@@ -17,14 +17,14 @@ _QUERY = (
 _ITEM = (
     "doc_id docno document_id corpus_id product_id product_uid pin_id listing_id object_id article_id result_id "
     "passage_id sku sku_id asin pid",
-    "id",
-    "item doc document product",
+    "id item doc document product",
 )
 _ITEM_LISTS = (
-    "item_ids doc_ids document_ids product_ids result_ids hit_ids skus ids query_response_hit_ids "
-    "query_response_object_ids query_response_objects_ids",
+    "item_ids doc_ids document_ids product_ids result_ids hit_ids skus ids",
     "results items hits docs ranking",
 )
+_CATALOGUE_ITEM = (_ITEM[0], "id", "item")  # in a catalogue, `id` is no row number and `doc` is the text
+_RANK = ("position pos doc_position result_position result_rank rank_position", "ranking slot")
 _IMAGE = (
     "image_url image_path image_link image_uri image_file img_url",
     "img photo photo_url picture picture_url main_image images image_urls",
@@ -60,9 +60,9 @@ class Shape:
 
 ARM = Shape(
     "an arm",
-    {"query": _QUERY, "item_id": (_ITEM[0], _ITEM_LISTS[0], *_ITEM[1:], _ITEM_LISTS[1])},
+    {"query": _QUERY, "item_id": (_ITEM[0], _ITEM_LISTS[0], _ITEM[1], _ITEM_LISTS[1])},
     {
-        "rank": ("position pos doc_position result_position result_rank rank_position", "ranking slot"),
+        "rank": _RANK,
         "score": ("relevance_score ranking_score similarity",),
         "distance": (),
         "market": (),
@@ -76,12 +76,13 @@ LABELS = Shape(
     {"market": (), "rater": _RATER, "image": _IMAGE},
 )
 PAIRS = Shape("a table of pairs", ARM.required, {"market": ()})
-ITEMS = Shape("a table of items", {"item_id": _ITEM}, {"market": (), "image": _IMAGE}, streams=True)
+HITS = Shape("a hit", {"item_id": _CATALOGUE_ITEM}, {"rank": _RANK})
+ITEMS = Shape("a table of items", {"item_id": _CATALOGUE_ITEM}, {"market": (), "image": _IMAGE}, streams=True)
 LOG = Shape("a log", {"query": _QUERY}, {"market": (), "count": _COUNT, "search_id": _SEARCH}, streams=True)
 SEGMENTS = Shape("a table of segments", {"query": _QUERY}, {"market": ()})
 SAMPLE = Shape("a sample", {"query": _QUERY, "weight": ("sampling_weight",)}, {"stratum": ("strata",), "market": ()})
 QUERIES = Shape("a table of queries", {"id": (_QUERY[2],), "text": ("query " + _QUERY[0], _QUERY[1], "title")}, {})
-REQUESTS = Shape("a table of queries", {"query": _QUERY[:2]}, {"market": (), "search_id": ()})
+REQUESTS = Shape("a table of queries", {"query": _QUERY[:2]}, {"market": (), "search_id": _SEARCH})
 
 _OURS = sorted({name for shape in (ARM, LABELS, LOG, SAMPLE, QUERIES) for name in shape.columns})
 

@@ -103,8 +103,8 @@ def _named(parsed: Parsed, name: str, shape: Shape, renames: Renames) -> Table:
     while nested := [column for column, kind in rows.collect_schema().items() if kind == pl.Struct]:
         rows = rows.unnest(nested, separator=".")
     if ROW not in rows.collect_schema():
-        rows = rows.with_row_index(ROW, parsed.first_row)
-    parsed = reshaped(replace(parsed, rows=rows), shape, renames)
+        rows = rows.with_row_index(ROW, 1)
+    parsed = reshaped(replace(parsed, rows=rows), name, shape, renames)
     rows = parsed.rows
     header = [column for column in rows.collect_schema() if column != ROW]
     theirs = match(header, shape, renames, name)

@@ -9,12 +9,13 @@ from relgauge.result import tell
 from relgauge.tables import delimited, trec
 from relgauge.tables.header import find_header
 from relgauge.tables.parsed import Parsed
-from relgauge.tables.shapes import LOG, QUERIES, REQUESTS, Renames, Shape
+from relgauge.tables.shapes import ITEMS, LOG, QUERIES, REQUESTS, Renames, Shape
 from relgauge.tables.source import Part
 
 STREAM_ABOVE_BYTES = 128 << 20
 _HEAD_BYTES = 1 << 18
 _JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*[\[\]{"])')
+_ID_AND_TEXT = re.compile(r"\s*\S*\d\S* *\t[^\t\n]*(\n|$)")  # MS MARCO's queries and passages, which have no header
 
 
 def decode(data: bytes, name: str) -> str:
@@ -22,9 +23,13 @@ def decode(data: bytes, name: str) -> str:
 
     # The order is fixed: a byte-order mark, then UTF-8, then what Excel writes in the West.
     decoded = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
-    if not str(decoded.original_encoding).startswith("utf") and data:
-        tell(f"{name} is not UTF-8, and was read as {decoded.original_encoding}. If that is wrong, save it as UTF-8.")
-    return decoded.unicode_markup or ""
+    text = decoded.unicode_markup or ""
+    if data and (decoded.contains_replacement_characters or not str(decoded.original_encoding).startswith("utf")):
+        # No Western word has four accents in a row, and a judge would grade the garbled text without complaint.
+        if decoded.original_encoding != "windows-1252" or re.search(rb"[\x80-\xff]{4}", data):
+            raise InputError(f"{name} is not in UTF-8 or Windows' Western encoding. Save it as UTF-8")
+        tell(f"{name} is not UTF-8, and was read as windows-1252. If that is wrong, save it as UTF-8.")
+    return text
 
 
 def read_text(part: Part, shape: Shape, renames: Renames) -> Parsed:
@@ -32,7 +37,7 @@ def read_text(part: Part, shape: Shape, renames: Renames) -> Parsed:
     streamed = shape.streams and part.path.stat().st_size > STREAM_ABOVE_BYTES
     with part.path.open("rb") as file:
         text = file.read(_HEAD_BYTES).decode("utf-8-sig", "replace") if streamed else decode(file.read(), part.name)
-    if "\n" not in text[:_HEAD_BYTES]:
+    if "\n" not in text[:_HEAD_BYTES] and not streamed:
         text = text.replace("\r", "\n")
     head = text[:_HEAD_BYTES]
     if not head.strip():
@@ -42,16 +47,18 @@ def read_text(part: Part, shape: Shape, renames: Renames) -> Parsed:
 
         return read_json(part, text, shape, renames, streamed)
     header = find_header(head, shape, renames)
-    if not header.complete:
-        if not streamed and (fields := trec.fields_of(head)):
-            return trec.read_trec(text, fields, part.name)
-        if shape is QUERIES and "\t" in head.partition("\n")[0]:
-            pairs = _lines(text).str.splitn("\t", 2).struct.rename_fields(["id", "text"])
-            return Parsed(pairs.struct.unnest().lazy())
-        if shape in (LOG, REQUESTS) and part.path.suffix.lower() == ".txt" and not streamed and "\t" not in head:
-            return Parsed(_lines(text).alias("query").to_frame().lazy())
+    if not header.complete and not streamed and (fields := trec.fields_of(head)):
+        return trec.read_trec(text, fields, part.name)
+    if not header.complete and shape in (QUERIES, ITEMS) and _ID_AND_TEXT.match(head):
+        pairs = pl.col("line").str.splitn("\t", 2).struct.rename_fields(["id", "text"]).struct.unnest()
+        return Parsed(_lines(part, text, streamed).select(pairs))
+    is_list = shape in (LOG, REQUESTS) and part.path.suffix.lower() == ".txt" and "\t" not in head
+    if is_list and not (header.complete and (header.lines == 1 or header.merit[0] > 1)):
+        return Parsed(_lines(part, text, streamed).rename({"line": "query"}))
     return delimited.scan_cells(part, header) if streamed else delimited.read_cells(text, header, part.name)
 
 
-def _lines(text: str) -> pl.Series:
-    return pl.Series([text]).str.split("\n").explode()
+def _lines(part: Part, text: str, streamed: bool) -> pl.LazyFrame:
+    if streamed:
+        return pl.scan_lines(part.path, glob=False)
+    return pl.Series("line", [text]).str.split("\n").explode().to_frame().lazy()

@@ -7,8 +7,9 @@ from typing import Any
 
 import polars as pl
 
+from relgauge.result import tell
 from relgauge.tables.parsed import MAX_JSON_DEPTH, ROW, Parsed
-from relgauge.tables.shapes import ARM, ITEMS, LABELS, Renames, Shape, candidates, plain
+from relgauge.tables.shapes import ARM, ITEMS, LABELS, Renames, Shape, candidates, listed, plain
 
 Record = dict[str, Any]
 
@@ -92,7 +93,7 @@ def is_flat(value: Any) -> bool:
     return isinstance(value, str) or (isinstance(value, list) and all(isinstance(member, str) for member in value))
 
 
-def reshaped(parsed: Parsed, shape: Shape, renames: Renames) -> Parsed:
+def reshaped(parsed: Parsed, table: str, shape: Shape, renames: Renames) -> Parsed:
     """Layouts that are known by their columns, whichever format holds them."""
     header = [name for name in parsed.rows.collect_schema() if name != ROW]
     bare = {name.removeprefix("_source.").strip().lower(): name for name in header}
@@ -101,6 +102,7 @@ def reshaped(parsed: Parsed, shape: Shape, renames: Renames) -> Parsed:
     judges = [name for name in header[2:] if name.strip()]
     is_book = shape is LABELS and [plain(name) for name in header[:2]] == ["query", "docid"] and judges
     if is_book and not candidates(judges, LABELS, renames) and not candidates(judges, ARM, renames):
+        tell(f"{table} is read as a Quepid book, with the ratings of {listed(judges)}.")
         rows = parsed.rows.unpivot(judges, index=[ROW, *header[:2]], variable_name="rater", value_name="label")
         return replace(parsed, rows=rows.sort(ROW, maintain_order=True))
     return parsed

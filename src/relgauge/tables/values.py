@@ -1,4 +1,4 @@
-"""Stored values to the text and numbers that they stand for."""
+"""Stored values to the text that they stand for."""
 
 import ast
 import json
@@ -10,30 +10,28 @@ from relgauge.errors import InputError
 from relgauge.tables.parsed import MAX_FIELD_BYTES, MAX_KEY_BYTES
 from relgauge.tables.table import Table
 
-FORMULA = r"^('*[=+\-@\t\r])"
+FORMULA = r"^('*[=+\-@\t\r\uff1d\uff0b\uff0d\uff20])"
 """A cell that a spreadsheet would run. CSV is written with an apostrophe before it, and read without."""
 
-NO_VALUE = ["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n", "-"]
-"""How exports spell an empty number. Never applied to a query."""
-
-_UNTIDY = r"^[\s']|\s$|[^\x01-\x7f]"
-_POINT = r"^\d{1,3}(,\d{3})+(\.\d+)?$|^\d*\.?\d+$"
-_COMMA = r"^\d{1,3}(\.\d{3})+(,\d+)?$|^\d*,?\d+$"
+_UNTIDY = r"^[\s']|\s$|[^\x01-\x7f]|^$"
+_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 
 
 def as_text(values: pl.Series, table: Table) -> pl.Series:
     """Text without the differences that nobody can see: space at its ends, and how an accent is encoded."""
-    if values.dtype.is_float():
-        values = _whole_floats(values)
+    if values.dtype.is_float():  # pandas turns a column of integers into floats as soon as one is missing
+        values = values.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
     elif values.dtype.is_nested():
         raise InputError(
             f"{table.name}: {table.theirs.get(values.name, values.name)} must hold single values, not lists"
         )
     values = values.cast(pl.String)
-    untidy = values.str.contains(_UNTIDY + "|^$").arg_true()
-    if untidy.is_empty():
-        return values
-    return values.clone().scatter(untidy, _tidied(values.gather(untidy), table))
+    # An arm names each query many times in a row.
+    runs = values.filter(values.ne_missing(values.shift())) if values.name == "query" else values
+    suspects = runs.filter(runs.str.contains(_UNTIDY)).unique()
+    tidied = _tidied(suspects, table)
+    changed = tidied.ne_missing(suspects)
+    return values.replace(suspects.filter(changed), tidied.filter(changed)) if changed.any() else values
 
 
 def _tidied(values: pl.Series, table: Table) -> pl.Series:
@@ -43,14 +41,8 @@ def _tidied(values: pl.Series, table: Table) -> pl.Series:
     return values.replace("", None)
 
 
-def _whole_floats(values: pl.Series) -> pl.Series:
-    # pandas turns a column of integers into floats as soon as one is missing.
-    values = values.fill_nan(None)
-    return values.cast(pl.String).str.strip_suffix(".0")
-
-
 def with_keys(frame: pl.DataFrame, table: Table, *columns: str) -> pl.DataFrame:
-    """Clean the columns that identify a row. Blank rows are dropped."""
+    """Clean the columns that identify a row."""
     for column in columns:
         if frame[column].dtype.is_float():
             exact = 2 ** (24 if frame[column].dtype == pl.Float32 else 53)
@@ -67,14 +59,14 @@ def with_keys(frame: pl.DataFrame, table: Table, *columns: str) -> pl.DataFrame:
 
 def _with_ids(frame: pl.DataFrame, table: Table) -> pl.DataFrame:
     ids = pl.col("item_id")
-    if not frame["item_id"].str.contains(r"\.0$|[eE]\+").any():
-        return frame
-    table.refuse(
-        frame,
-        ids.str.contains(r"^\d([.,]\d+)?[eE]\+\d\d$"),
-        "the id {item_id} is a number that a spreadsheet has rounded. Export the file again with ids as text",
-    )
-    if frame["item_id"].str.contains(r"^-?\d+\.0$").all():  # integers that pandas saved as floats
+    if frame["item_id"].str.contains("+", literal=True).any():
+        table.refuse(
+            frame,
+            ids.str.contains(r"^\d([.,]\d+)?[eE]\+\d\d$"),
+            "the id {item_id} is a number that a spreadsheet has rounded. Export the file again with ids as text",
+        )
+    as_floats = (some.str.contains(r"^-?\d+\.0$").all() for some in (frame["item_id"].head(), frame["item_id"]))
+    if all(as_floats):  # integers that pandas saved as floats
         return frame.with_columns(ids.str.strip_suffix(".0"))
     return frame
 
@@ -95,50 +87,6 @@ def with_queries(frame: pl.DataFrame, table: Table, *needing: str) -> pl.DataFra
     return frame
 
 
-def with_numbers(frame: pl.DataFrame, table: Table, column: str, *, grouped: bool = False) -> pl.DataFrame:
-    """Make a column finite Float64 or null. `grouped` is for quantities that may be written with thousands marks."""
-    values = frame[column]
-    if values.dtype.is_nested() or values.dtype.is_temporal():
-        raise InputError(f"{table.name}: {table.theirs.get(column, column)} must hold numbers, not {values.dtype}")
-    if values.dtype.is_numeric() or values.dtype == pl.Boolean:
-        numbers = values.cast(pl.Float64)
-    else:
-        values = values.cast(pl.String)
-        numbers = values.cast(pl.Float64, strict=False)
-        if numbers.null_count() > values.null_count() or (grouped and values.str.contains(r"\.\d{3}$").any()):
-            numbers = _spelled_numbers(frame.with_columns(values), table, column, grouped)
-    if not numbers.is_finite().all():
-        table.refuse(frame, numbers.is_infinite(), f"{column} is {{{column}}}, which is not a finite number")
-        numbers = numbers.fill_nan(None)
-    return frame.with_columns(numbers.alias(column))
-
-
-def _spelled_numbers(frame: pl.DataFrame, table: Table, column: str, grouped: bool) -> pl.Series:
-    text = frame[column].str.normalize("NFKC").str.strip_chars().str.to_lowercase().replace(NO_VALUE, None)
-    text = text.str.replace("\u2212", "-").replace({"true": "1", "false": "0"})
-    marks = {",": "."}
-    if grouped:
-        text = text.str.replace_all(r"[ '\u2019](\d{3})", "$1")
-        point, comma = text.str.contains(_POINT).all(), text.str.contains(_COMMA).all()
-        if point and comma:
-            # Such as 1,234 or 1.234. A count is whole, and a column printed to three places has a point in every row.
-            doubt = text.str.contains(r"^[1-9]\d{0,2}[.,]\d{3}$")
-            if doubt.sum() < text.str.contains("[.,]").sum():
-                point = text.str.contains(".", literal=True).any()
-                comma = not point
-            elif not (text.str.contains(",").any() if column == "count" else text.str.contains(r"\.").all()):
-                problem = (
-                    f"{column} {{{column}}} may have a decimal or a thousands mark. Save it with no thousands marks"
-                )
-                table.refuse(frame, doubt, problem)
-        marks = {",": ""} if point else {".": "", ",": "."} if comma else {}
-    numbers = (
-        text.str.replace_many(marks).cast(pl.Float64, strict=False) if marks else text.cast(pl.Float64, strict=False)
-    )
-    table.refuse(frame, numbers.is_null() & text.is_not_null(), f"{column} is {{{column}}}, which is not a number")
-    return numbers
-
-
 def listed_in(cell: str) -> list[str] | None:
     """The members of a list that JSON, Python or NumPy printed into one cell, or None if it is no such list."""
     if not (cell.startswith("[") and cell.endswith("]")):
@@ -153,6 +101,3 @@ def listed_in(cell: str) -> list[str] | None:
         except (ValueError, SyntaxError):
             return None
     return members if all(member is None or isinstance(member, str) for member in members) else None
-
-
-_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""

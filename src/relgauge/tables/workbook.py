@@ -3,7 +3,7 @@
 import fastexcel
 
 from relgauge.errors import InputError
-from relgauge.tables.delimited import without_total
+from relgauge.tables.delimited import under_header
 from relgauge.tables.header import ROWS_SEARCHED, best_header
 from relgauge.tables.parsed import Parsed
 from relgauge.tables.shapes import Renames, Shape, listed
@@ -30,4 +30,4 @@ def read_workbook(part: Part, shape: Shape, renames: Renames) -> Parsed:
         )
     cells = sheets[best].slice(header.lines)
     cells.columns = header.names
-    return Parsed(without_total(cells).lazy(), "cells", header.lines + 1)
+    return under_header(cells, header)
