@@ -5,6 +5,8 @@ import os
 from pathlib import Path
 
 from relgauge.errors import InputError
+from relgauge.judges.default.spec import default_spec
+from relgauge.judges.folder import is_trained, trained_spec
 from relgauge.judges.protocol import JudgeSpec
 from relgauge.judges.weights import locate
 
@@ -20,18 +22,25 @@ def choose_judge(
     if isinstance(name, JudgeSpec):
         return name
     name = os.fspath(name)
-    if name == "default":
-        from relgauge.judges.default.spec import default_spec
-
+    if (path := trained_folder(name)) or name == "default":
         if guideline is not None or image_size is not None:
-            raise InputError("the default judge takes no --guideline and no --image-size: name a VLM with --judge")
-        return default_spec(precision=precision)
+            raise InputError(
+                f"the judge {name} was fitted as it is, so it takes no --guideline and no --image-size. "
+                "They are for an untrained VLM, and for `train`"
+            )
+        return trained_spec(name, path, precision) if path else default_spec(precision)
 
     text = None if guideline is None else _read_guideline(Path(guideline))
     _require_vision(name, locate(name))
     from relgauge.judges.vlm.spec import vlm_spec
 
     return vlm_spec(name, guideline=text, image_size=image_size, precision=precision)
+
+
+def trained_folder(name: str) -> Path | None:
+    """The folder of a judge that `train` wrote, if that is what the name means."""
+    path = Path(name).expanduser()
+    return path.resolve() if name != "default" and is_trained(path) else None
 
 
 def _read_guideline(path: Path) -> str:

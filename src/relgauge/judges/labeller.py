@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from itertools import chain
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 
 from relgauge.errors import InputError
 from relgauge.judges.background import ahead
+from relgauge.judges.batches import batches
 from relgauge.judges.catalogue import Catalogue, hashed
 from relgauge.judges.fetching import ImageProblem
 from relgauge.judges.images import Images
@@ -33,10 +35,6 @@ class _Work(NamedTuple):
     case: Case
     keys: list[bytes]
     rows: list[int]
-
-    def part(self, start: int, stop: int) -> "_Work":
-        case = Case(self.case.fields, self.case.image, self.case.queries[start:stop])
-        return _Work(case, self.keys[start:stop], self.rows[start:stop])
 
 
 class Labeller:
@@ -134,11 +132,17 @@ class Labeller:
                 return unreadable
             judge = self.judge()
             started = time.monotonic()
+            waiting: deque[tuple[bytes, int]] = deque()
+
+            def cases() -> Iterator[Case]:
+                for work in chain([first], works):
+                    waiting.extend(zip(work.keys, work.rows, strict=True))
+                    yield work.case
+
             with closing(Progress("Judging", lacking.height, "pair")) as progress:
-                for batch in _batches(chain([first], works), judge.batch_pairs):
-                    keys = [key for work in batch for key in work.keys]
-                    rows = [row for work in batch for row in work.rows]
-                    chances[rows] = self._store.put(keys, judge.grade([work.case for work in batch]))
+                for batch in batches(cases(), judge.batch_pairs, getattr(judge, "batch_pictures", None)):
+                    keys, rows = zip(*(waiting.popleft() for case in batch for _ in case.queries), strict=True)
+                    chances[list(rows)] = self._store.put(keys, judge.grade(batch))
                     progress.advance(len(keys))
                     self._timed_pairs += len(keys)
         self._timed_seconds += time.monotonic() - started
@@ -188,18 +192,3 @@ def count_problems(labels: pl.DataFrame) -> dict[str, int]:
     """Each problem with its number of pairs, the commonest first."""
     counts = labels["problem"].drop_nulls().value_counts()
     return dict(counts.sort("count", "problem", descending=[True, False]).iter_rows())
-
-
-def _batches(works: Iterator[_Work], size: int) -> Iterator[list[_Work]]:
-    """Batches of at most `size` pairs. An item is divided only if it alone has more."""
-    batch: list[_Work] = []
-    room = size
-    for work in works:
-        count = len(work.keys)
-        for part in [work] if count <= size else [work.part(start, start + size) for start in range(0, count, size)]:
-            if len(part.keys) > room:
-                yield batch
-                batch, room = [], size
-            batch.append(part)
-            room -= len(part.keys)
-    yield batch

@@ -27,7 +27,10 @@ class Case:
 
 class Judge(Protocol):
     batch_pairs: int
-    """How many pairs to give `grade` at once: a few seconds of work, which is all that a kill can lose."""
+    """How many pairs to give `grade` at once: a few seconds of work, which is all that a kill can lose.
+
+    A judge whose pictures cost far more than its pairs may set `batch_pictures` too.
+    """
 
     def grade(self, cases: Sequence[Case]) -> NDArray[np.float32]:
         """The probabilities of grades 1 to 5: one row a query, in the cases' order. A row of NaN is no label."""

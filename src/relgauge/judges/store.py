@@ -17,13 +17,11 @@ from relgauge.judges.protocol import JudgeSpec
 
 FILE = "labels-v1.sqlite"  # a new format takes a new name, so that two releases can share a folder
 _SCHEMA = """
-BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS judges (
     id INTEGER PRIMARY KEY AUTOINCREMENT, fingerprint TEXT UNIQUE, identity TEXT, name TEXT, used REAL, rate REAL
 );
 CREATE TABLE IF NOT EXISTS labels (judge INTEGER, pair BLOB, chances BLOB, PRIMARY KEY (judge, pair)) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS images (reference BLOB PRIMARY KEY, digest TEXT, stamp TEXT) WITHOUT ROWID;
-COMMIT;
 """
 _WAIT_SECONDS = 60
 _KEYS_A_STATEMENT = 4000
@@ -37,25 +35,18 @@ class Sighting(NamedTuple):
     stamp: str | None
 
 
-class Store:
-    """The file, and the images last seen. Keys are hashes, so it holds no query, item text or address."""
+class Database:
+    """A SQLite file in the home folder, which several runs can write at once."""
 
-    def __init__(self) -> None:
-        self._path = home() / FILE
+    def __init__(self, file: str, schema: str) -> None:
+        self._path = home() / file
         with self._explained():
             self._db = sqlite3.connect(self._path, timeout=_WAIT_SECONDS, isolation_level="IMMEDIATE")
             self._use_write_ahead_log()
-            self._db.executescript(_SCHEMA)
+            self._db.executescript(f"BEGIN IMMEDIATE; {schema} COMMIT;")
 
     def close(self) -> None:
         self._db.close()
-
-    def sightings(self, references: Sequence[bytes]) -> dict[bytes, Sighting]:
-        rows = self._read_many("SELECT reference, digest, stamp FROM images WHERE reference", references)
-        return {reference: Sighting(digest, stamp) for reference, digest, stamp in rows}
-
-    def put_sightings(self, sightings: dict[bytes, Sighting]) -> None:
-        self._write("REPLACE INTO images VALUES (?, ?, ?)", [(key, *seen) for key, seen in sightings.items()])
 
     def _use_write_ahead_log(self) -> None:
         # SQLite does not wait for this one statement when two runs create the file together.
@@ -89,15 +80,29 @@ class Store:
             yield
         except sqlite3.OperationalError as error:
             raise InputError(
-                f"the label store {self._path} cannot be used ({error}). The labels in it are kept: check that its "
+                f"the store {self._path} cannot be used ({error}). What it holds is kept: check that its "
                 "disk has room and can be written, or set RELGAUGE_HOME to another folder, then run again"
             ) from None
         except sqlite3.DatabaseError as error:
             if type(error) is not sqlite3.DatabaseError:  # its subclasses are faults of ours
                 raise
             raise InputError(
-                f"the label store {self._path} is damaged ({error}). Move it away, and its pairs are judged again"
+                f"the store {self._path} is damaged ({error}). Move it away, and its pairs are judged again"
             ) from None
+
+
+class Store(Database):
+    """The labels' file, and the images last seen. Keys are hashes, so it holds no query, item text or address."""
+
+    def __init__(self) -> None:
+        super().__init__(FILE, _SCHEMA)
+
+    def sightings(self, references: Sequence[bytes]) -> dict[bytes, Sighting]:
+        rows = self._read_many("SELECT reference, digest, stamp FROM images WHERE reference", references)
+        return {reference: Sighting(digest, stamp) for reference, digest, stamp in rows}
+
+    def put_sightings(self, sightings: dict[bytes, Sighting]) -> None:
+        self._write("REPLACE INTO images VALUES (?, ?, ?)", [(key, *seen) for key, seen in sightings.items()])
 
 
 class LabelStore(Store):

@@ -17,8 +17,11 @@ _SHA256 = re.compile(r"[0-9a-f]{64}")
 _NOTES = "models-v1"
 
 
-def locate(model: str | os.PathLike[str]) -> Path:
-    """The folder of a local model, or of a hub model, which is downloaded the first time only."""
+def locate(model: str | os.PathLike[str], revision: str | None = None) -> Path:
+    """The folder of a local model, or of a hub model, which is downloaded the first time only.
+
+    A hub model's folder is named after its revision.
+    """
     name = os.fspath(model)
     folder = Path(name).expanduser()
     if name and folder.is_dir():
@@ -29,12 +32,12 @@ def locate(model: str | os.PathLike[str]) -> Path:
     # The hub's client takes a quarter of a second to import, so a finished download is noted.
     from huggingface_hub.constants import HF_HUB_CACHE
 
-    note = _note("download", HF_HUB_CACHE, name)
+    note = _note("download", HF_HUB_CACHE, name, revision)
     if note.exists():
         files = [Path(file) for file in json.loads(note.read_text())]
         if all(file.exists() for file in files):
             return files[0].parent
-    folder = _download(name)
+    folder = _download(name, revision)
     with replacing(note) as draft:
         draft.write_text(json.dumps([str(file) for file in _files(folder)]))
     return folder
@@ -46,12 +49,16 @@ def weights_identity(folder: Path) -> str:
     return hashlib.sha256(json.dumps(digests, sort_keys=True).encode()).hexdigest()
 
 
-def _download(name: str) -> Path:
+def _download(name: str, revision: str | None) -> Path:
     from huggingface_hub import errors, snapshot_download
 
     def snapshot(local_files_only: bool) -> Path:
         found = snapshot_download(
-            name, allow_patterns=_MODEL_FILES, ignore_patterns=["*/*"], local_files_only=local_files_only
+            name,
+            revision=revision,
+            allow_patterns=_MODEL_FILES,
+            ignore_patterns=["*/*"],
+            local_files_only=local_files_only,
         )
         return Path(str(found))
 

@@ -1,0 +1,149 @@
+"""A frozen transformer encoder over packed tokens, which both of the default judge's models are made of.
+
+It reads the published weights itself: importing transformers would take longer than judging a thousand pairs.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import torch
+from safetensors import safe_open
+from torch import Tensor
+from torch.nn import functional
+
+from relgauge.judges.hardware import choose_device, number_type
+from relgauge.judges.vlm.workers import Workers
+
+Member = TypeVar("Member")
+_CPU_TOKENS, _GPU_TOKENS = 800, 32_768  # on a CPU, a chunk's activations should stay in the cache
+
+
+class Runner:
+    """Where and in which number type the models run."""
+
+    def __init__(self, precision: str) -> None:
+        self.device, self.dtype = choose_device(), number_type(precision)
+        self.on_cpu = self.device.type == "cpu"
+        self._workers = Workers(self.device)
+
+    def run(self, model: Callable[[list[Member]], Tensor], members: Sequence[Member], sizes: Sequence[int]) -> Tensor:
+        """The model's row for each member, in 32 bits on the CPU, from chunks that run side by side."""
+        with self._workers.pool() as pool:
+            return torch.cat(list(pool.map(lambda chunk: model(chunk).float().cpu(), self._chunks(members, sizes))))
+
+    def _chunks(self, members: Sequence[Member], sizes: Sequence[int]) -> Iterator[list[Member]]:
+        # Equal chunks, as many as keeps every worker busy to the end.
+        total, workers = sum(sizes), self._workers.count
+        count = -(-total // ((_CPU_TOKENS if self.on_cpu else _GPU_TOKENS) * workers)) * workers
+        chunks: list[list[Member]] = [[] for _ in range(count)]
+        before = 0
+        for member, size in zip(members, sizes, strict=True):
+            chunks[(2 * before + size) * count // (2 * total)].append(member)
+            before += size
+        return filter(None, chunks)
+
+
+class Linear:
+    def __init__(self, weight: Tensor, bias: Tensor, gelu: str | None = None) -> None:
+        self._bias, self._gelu = bias, gelu
+        self._fused = weight.is_cpu and weight.dtype == torch.bfloat16 and _has_bfloat16_kernels()
+        self._weight = torch.ops.mkldnn._reorder_linear_weight(weight, _CPU_TOKENS) if self._fused else weight
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        if self._fused:
+            ending = ("gelu", [], self._gelu) if self._gelu else ("none", [], "")
+            return torch.ops.mkldnn._linear_pointwise(inputs, self._weight, self._bias, *ending)
+        outputs = functional.linear(inputs, self._weight, self._bias)
+        return functional.gelu(outputs, approximate=self._gelu) if self._gelu else outputs
+
+
+class Weights:
+    """One safetensors file. Only what is asked for is read."""
+
+    def __init__(self, file: Path, runner: Runner, epsilon: float) -> None:
+        self._file, self._runner, self._epsilon = safe_open(file, "pt"), runner, epsilon
+
+    def mapped(self, name: str) -> Tensor:
+        """As it lies on the disk: a job touches few rows of a vocabulary's table."""
+        return self._file.get_tensor(name)
+
+    def place(self, tensor: Tensor) -> Tensor:
+        return tensor.to(self._runner.device, self._runner.dtype)
+
+    def linear(self, name: str, gelu: str | None = None) -> Linear:
+        weight, bias = self.mapped(f"{name}.weight").flatten(1), self.mapped(f"{name}.bias")
+        return Linear(self.place(weight), self.place(bias), gelu)
+
+    def attention(self, query: str, key: str, value: str, heads: int) -> Linear:
+        """The three projections as one, with the scores' scale taken into the query's."""
+        scales = {query: (len(self.mapped(f"{query}.bias")) / heads) ** -0.5, key: 1.0, value: 1.0}
+        weight, bias = (
+            torch.cat([self.place(self.mapped(f"{name}.{part}") * scale) for name, scale in scales.items()])
+            for part in ("weight", "bias")
+        )
+        return Linear(weight, bias)
+
+    def norm(self, name: str) -> Callable[[Tensor], Tensor]:
+        weight, bias = (self.place(self.mapped(f"{name}.{part}")) for part in ("weight", "bias"))
+        return lambda inputs: functional.layer_norm(inputs, weight.shape, weight, bias, self._epsilon)
+
+
+class Run(NamedTuple):
+    """Sequences of one length that lie together. `padding` is added to the scores: [count x heads, 1, length]."""
+
+    count_: int
+    length: int
+    padding: Tensor | None = None
+
+
+@dataclass(frozen=True)
+class Layer:
+    heads: int
+    norm_first: bool
+    attention: Linear
+    mix: Linear
+    attention_norm: Callable[[Tensor], Tensor]
+    widen: Linear
+    narrow: Linear
+    feed_norm: Callable[[Tensor], Tensor]
+
+    def __call__(self, tokens: Tensor, runs: Sequence[Run], only: slice = slice(None)) -> Tensor:
+        """The layer's output at the positions `only` of each sequence."""
+        sizes = [run.count_ * run.length for run in runs]
+        projected = self.attention(self.attention_norm(tokens) if self.norm_first else tokens).split(sizes)
+        mixed = _joined([self._attend(part, run, only) for part, run in zip(projected, runs, strict=True)])
+        if only != slice(None):
+            parts = zip(tokens.split(sizes), runs, strict=True)
+            tokens = _joined([part.unflatten(0, run[:2])[:, only].flatten(0, 1) for part, run in parts])
+        tokens = self.mix(mixed).add_(tokens)
+        if self.norm_first:
+            return self.narrow(self.widen(self.feed_norm(tokens))).add_(tokens)
+        tokens = self.attention_norm(tokens)
+        return self.feed_norm(self.narrow(self.widen(tokens)).add_(tokens))
+
+    def _attend(self, projected: Tensor, run: Run, only: slice) -> Tensor:
+        # For short sequences on a CPU, plain products take half the time of PyTorch's fused attention.
+        parts = projected.view(run.count_, run.length, 3, self.heads, -1).permute(2, 0, 3, 1, 4).contiguous()
+        query, key, value = parts.flatten(1, 2)
+        scores = torch.bmm(query[:, only], key.mT)
+        if run.padding is not None:
+            scores += run.padding
+        mixed = torch.bmm(scores.softmax(-1), value)
+        return mixed.unflatten(0, (run.count_, self.heads)).transpose(1, 2).reshape(-1, projected.shape[1] // 3)
+
+
+def encode(layers: Sequence[Layer], tokens: Tensor, runs: Sequence[Run], only: slice = slice(None)) -> Tensor:
+    """The last layer computes only the positions that are read."""
+    for layer in layers[:-1]:
+        tokens = layer(tokens, runs)
+    return layers[-1](tokens, runs, only)
+
+
+def _joined(parts: list[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts)
+
+
+def _has_bfloat16_kernels() -> bool:
+    return torch.backends.mkldnn.is_available() and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())

@@ -1,0 +1,28 @@
+"""The default judge at work."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL.Image import Image
+
+from relgauge.judges.default.signals import Models, Signals, as_seen
+from relgauge.judges.protocol import Case
+
+
+class DefaultJudge:
+    def __init__(self, precision: str, head: Callable[[Signals], NDArray[np.floating]]) -> None:
+        self._models, self._head = Models(precision), head
+        self.batch_pairs, self.batch_pictures = self._models.batch_sizes()
+
+    def grade(self, cases: Sequence[Case]) -> NDArray[np.float32]:
+        return self._head(self._models.signals(cases)).astype(np.float32)
+
+    def explain(self, case: Case) -> tuple[str, Image | None]:
+        lines = []
+        if case.image is not None:
+            lines.append(f"Photo model: {case.queries[0].lower()}")
+        if case.fields:
+            tokenizer = self._models.tokenizer
+            lines.append(f"Text model:  {tokenizer.decode(tokenizer([case])[0])}")
+        return "\n".join(lines), case.image and as_seen(case.image)

@@ -1,0 +1,6 @@
+"""The default judge's two models. They are pinned, since its heads were fitted to these very weights."""
+
+PHOTO_MODEL = "google/siglip2-base-patch16-224", "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2"
+TEXT_MODEL = "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1", "1427fd652930e4ba29e8149678df786c240d8825"
+SIDE = 224
+SIGNALS = 1  # part of the judge's identity: raise it when a pair would give other signals

@@ -1,0 +1,73 @@
+"""How much of a query's wording a text holds. It works on letters, so it needs no stemmer and no word list."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from relgauge.judges.protocol import Case, Fields
+
+WIDTH = 15
+_SHARES = 6
+_CHARACTERS = 1000
+_WORD = re.compile(r"\w+")
+_ACCENTS = re.compile("[\u0300-\u036f']")
+_UNSPACED = re.compile("([\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff])")  # Thai, Lao, kana and Chinese characters
+
+
+def field_texts(fields: Fields) -> list[str]:
+    """One text a field, the title first."""
+    return [", ".join(values) for values in fields.values()] or [""]
+
+
+def overlaps(cases: Sequence[Case]) -> NDArray[np.float32]:
+    """WIDTH numbers for each query of each case: its overlap with the title and with all text, and their sizes."""
+    rows = []
+    for case in cases:
+        texts = [text[:_CHARACTERS] for text in field_texts(case.fields)]
+        title, whole = texts[0], " ".join(texts)
+        sizes = [math.log1p(len(title)) / 4, float(len(texts) > 1)]
+        rows += [
+            [*_overlap(query, title), *_overlap(query, whole), 1 / max(1, len(_words(query))), *sizes]
+            for query in case.queries
+        ]
+    return np.array(rows, np.float32).reshape(-1, WIDTH)
+
+
+def _overlap(query: str, text: str) -> list[float]:
+    """The mean, weakest and last word's share in the text; the words and the phrase found whole; and how early."""
+    words, spaced = _words(query), _spaced(text)
+    if not words:
+        return [0.0] * _SHARES
+    shares = [_held(word, spaced) for word in words]
+    places = [place for word in words if (place := spaced.find(f" {word[:5]}")) >= 0]
+    return [
+        sum(shares) / len(words),
+        min(shares),
+        shares[-1],
+        sum(share >= 0.75 for share in shares) / len(words),
+        float(f" {' '.join(words)}".removesuffix("s") in spaced),
+        1 / (1 + max(places) / 40) if places else 0.0,
+    ]
+
+
+def _held(word: str, spaced: str) -> float:
+    if f" {word} " in spaced:
+        return 1.0
+    pieces = [f" {word}"[start : start + 3] for start in range(len(word) - 1)]
+    return sum(piece in spaced for piece in pieces) / len(pieces) if pieces else 0.0
+
+
+@lru_cache(4096)
+def _words(text: str) -> list[str]:
+    plain = _ACCENTS.sub("", unicodedata.normalize("NFKD", text.casefold()))
+    return _WORD.findall(_UNSPACED.sub(r" \1 ", plain))
+
+
+@lru_cache(4096)
+def _spaced(text: str) -> str:
+    return f" {' '.join(_words(text))} "
