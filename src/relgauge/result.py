@@ -1,6 +1,7 @@
 """What every command returns, and how text reaches the terminal."""
 
 import dataclasses
+import html
 import json
 import re
 import sys
@@ -34,6 +35,12 @@ class Result:
 
     def __repr__(self) -> str:
         return printable(self.summary())
+
+    def _repr_html_(self) -> str:
+        """For a notebook: the summary, then the ends of each table that the result holds."""
+        hidden = (getattr(self, field.name) for field in dataclasses.fields(self) if not field.repr)
+        tables = "".join(table._repr_html_() for table in hidden if hasattr(table, "_repr_html_"))
+        return f'<div class="tex2jax_ignore mathjax_ignore"><pre>{html.escape(repr(self))}</pre>{tables}</div>'
 
 
 def _plain(value: Any) -> Any:

@@ -13,7 +13,7 @@ def render(template: str, **values: Any) -> str:
     return _environment().get_template(template).render(values)
 
 
-def _visible(value: Any) -> Any:
+def visible(value: Any) -> Any:
     return printable(value.replace("\t", " ").replace("\r", "")) if type(value) is str else value
 
 
@@ -23,7 +23,7 @@ def _environment() -> Environment:
         loader=PackageLoader("relgauge.report"),
         autoescape=True,
         undefined=StrictUndefined,
-        finalize=_visible,
+        finalize=visible,
         trim_blocks=True,
         lstrip_blocks=True,
     )

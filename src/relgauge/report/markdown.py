@@ -1,0 +1,84 @@
+"""A comparison as Markdown, for a pull request."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from relgauge.experiment.comparison import Comparison, Comparisons, Correction
+from relgauge.report import overview
+from relgauge.report.numbers import lift_range, percent, setting
+from relgauge.result import printable
+
+_MOST_SEGMENTS = 12
+_MARKUP = re.compile(r"[\\`*_\[\]<>|~&$!]")
+# Code hosts link mentions, issues, addresses and emoji after they have read the Markdown, so no backslash stops them.
+_LINKED = re.compile(r"(?i)([@#:]|\bwww|\bgh(?=-\d))(?=\S)")
+
+
+def escaped(text: str) -> str:
+    """One line that reads as `text`, anywhere but at the start of a line."""
+    return _LINKED.sub(r"\1&#8203;", _MARKUP.sub(r"\\\g<0>", printable(re.sub(r"\s+", " ", text))))
+
+
+def comparison_markdown(result: Comparison, heading: str = "## Search relevance") -> str:
+    figures = list(overview.figures(result))
+    if isinstance(result, Correction):
+        figures += overview.correction_figures(result)
+    figures.append(overview.Figure("Graded by", overview.clipped(result.judge), ""))
+    parts = [f"{heading}: {_verdict(result)}", _sentence(result.headline), _table(("Figure", "Value", ""), figures)]
+    if result.segments:
+        parts.append(_segments(result))
+    notes = "\n".join(f"- {_sentence(note)}" for note in result.notes)
+    return "\n\n".join([*parts, f"**What limits this answer**\n\n{notes}"])
+
+
+def comparisons_markdown(results: Comparisons) -> str:
+    treatments = results.treatments
+    rows = [
+        (
+            overview.clipped(own.name),
+            _verdict(own),
+            percent(own.lift, signed=True),
+            lift_range(own.lift_low, own.lift_high),
+        )
+        for own in treatments
+    ]
+    return "\n\n".join(
+        [
+            f"## Search relevance: {sum(own.passed for own in treatments)} of {len(treatments)} treatments passed",
+            _table(("Treatment", "Verdict", "Lift", f"{setting(treatments[0].confidence)} interval"), rows),
+            "The intervals all hold at once, with 95% confidence.",
+            *(comparison_markdown(own, f"### {escaped(overview.clipped(own.name))}") for own in treatments),
+        ]
+    )
+
+
+def _verdict(result: Comparison) -> str:
+    return ", ".join(filter(None, [overview.VERDICTS[result.verdict].lower(), overview.harmed_segments(result)]))
+
+
+def _sentence(text: str) -> str:
+    parts = re.split(overview.COMMAND, text)
+    return "".join(f"`{part}`" if place % 2 else escaped(part) for place, part in enumerate(parts))
+
+
+def _segments(result: Comparison) -> str:
+    shown = overview.clearest(result.segments, _MOST_SEGMENTS)
+    rows = [
+        (
+            f"{overview.clipped(segment.dimension, 40)}: {overview.clipped(segment.name, 60)}",
+            f"{segment.queries:,}",
+            percent(segment.lift, signed=True),
+            lift_range(segment.lift_low, segment.lift_high),
+            overview.q_value(segment),
+            "harmed" * segment.harmed,
+        )
+        for segment in shown
+    ]
+    rest = len(result.segments) - len(shown)
+    table = _table(("Segment", "Queries", "Lift", "95% interval", "q", ""), rows)
+    return table + (f"\n\nThe report has {rest:,} more." if rest else "")
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [header, ["---"] * len(header), *([escaped(cell) for cell in row] for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
