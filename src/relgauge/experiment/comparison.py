@@ -107,6 +107,16 @@ class Comparison(Result):
 
         return comparison_summary(self)
 
+    def markdown(self) -> str:
+        from relgauge.report.markdown import comparison_markdown
+
+        return comparison_markdown(self)
+
+    def _repr_html_(self) -> str:
+        from relgauge.report.pages import notebook_html
+
+        return notebook_html(self)
+
 
 @dataclass(frozen=True, repr=False)
 class Comparisons(Result):
@@ -118,6 +128,16 @@ class Comparisons(Result):
 
     def summary(self) -> str:
         return "\n\n".join(f"== {result.name} ==\n{result.summary()}" for result in self.treatments)
+
+    def markdown(self) -> str:
+        from relgauge.report.markdown import comparisons_markdown
+
+        return comparisons_markdown(self)
+
+    def _repr_html_(self) -> str:
+        from relgauge.report.pages import notebook_html
+
+        return notebook_html(self)
 
 
 @dataclass(frozen=True)
@@ -141,6 +161,7 @@ class Correction(Comparison):
     bias: Interval  # the judge's delta less people's
     trust: float  # the multiple of the judge's differences that was used
     human_labels: int
+    human_labels_waiting: int  # for pairs beyond a gap in the order, which count once it is filled
     audit_size: int
 
     def summary(self) -> str:

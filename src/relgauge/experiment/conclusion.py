@@ -1,7 +1,7 @@
 """From measures to the figures, the segments and the verdict."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
@@ -13,6 +13,8 @@ from relgauge.stats.effect import PASSING, benjamini_hochberg, effect
 from relgauge.stats.estimator import ALPHA
 from relgauge.stats.measures import Measures, measure_all
 from relgauge.stats.rankings import Rankings
+
+Concluded = TypeVar("Concluded", bound=Comparison)
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Evidence:
             "draws": int(experiment.design.repeats.sum()),
             "pairs": experiment.pairs.height,
             "pairs_moved": int(experiment.rankings.without_half_absent().moved_pairs.sum()),
-            "segments": self._segments(),
+            "segments": self.segments(),
             "heaviest": self._heaviest(),
             # `finish` settles these.
             "passed": False,
@@ -46,7 +48,7 @@ class Evidence:
             "notes": [],
         }
 
-    def _segments(self) -> list[Segment]:
+    def segments(self) -> list[Segment]:
         design, segments = self.experiment.design, []
         volume = design.weight * design.repeats
         for names in self.experiment.segments:
@@ -79,7 +81,7 @@ class Evidence:
         return Heaviest(self.experiment.names["query"][query], float(shares[query]), float(part))
 
 
-def finish(results: list[Comparison]) -> list[Comparison]:
+def finish(results: list[Concluded]) -> list[Concluded]:
     """Benjamini-Hochberg over every segment of every treatment, then what each passes and says."""
     from relgauge.report.sentences import headline, notes
 

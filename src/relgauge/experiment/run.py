@@ -33,6 +33,7 @@ class Run:
     labels: pl.DataFrame  # pair, label, [score], grade, problem, image_gone: the pairs that were asked for
     items: pl.DataFrame | None  # as read_items gave them for the run's pairs
     guideline: str | None  # what a VLM judge was told
+    rate: float | None  # the pairs a second that the judge last reached on this machine
 
     @property
     def experiment(self) -> Experiment:
@@ -64,8 +65,9 @@ def write_run(
     labels: pl.DataFrame,
     items: pl.DataFrame | None,
     guideline: str | None,
+    rate: float | None,
 ) -> Run:
-    run = Run(folder, result.to_dict(), graded, labels.drop("new"), items, guideline)
+    run = Run(folder, result.to_dict(), graded, labels.drop("new"), items, guideline, rate)
     manifest, experiment = run.state / "run.json", graded.experiment
     audit = run.state / "audit.json"
     if audit.exists() and json.loads(audit.read_bytes())["run"] != run.identity:
@@ -76,7 +78,7 @@ def write_run(
     run.state.mkdir(parents=True, exist_ok=True)
     # Without its manifest a run cannot be opened, so one that was killed here is never read half old and half new.
     manifest.unlink(missing_ok=True)
-    for stale in ("result.json", "corrected.json", "corrected.html"):
+    for stale in ("result.json", "corrected.json", "corrected.html", "corrected.md"):
         (folder / stale).unlink(missing_ok=True)
     tables = {name: getattr(experiment, name) for name in _TABLES} | {"labels": run.labels, "items": items}
     tables["couples"] = None if graded.draw is None else draw_table(graded.draw)
@@ -89,7 +91,7 @@ def write_run(
     write_table(result.labels, folder / "labels.csv")
     write_text(folder / "result.json", result.to_json())
     settings = {name: getattr(experiment, name) for name in ("k", "weighting", "personalised")}
-    write_text(manifest, json.dumps({"format": FORMAT, "experiment": settings, "guideline": guideline}))
+    write_text(manifest, json.dumps({"format": FORMAT, "experiment": settings, "guideline": guideline, "rate": rate}))
     return run
 
 
@@ -108,7 +110,10 @@ def open_run(path: str | os.PathLike[str] | Comparison) -> Run:
         manifest = json.loads((state / "run.json").read_bytes())
         if manifest["format"] > FORMAT:
             raise InputError(f"{folder} was written by a newer relgauge: upgrade to open it")
-        tables = {file.stem: pl.read_parquet(file, glob=False) for file in state.glob("[a-z]*.parquet")}
+        names = (*_TABLES, "labels", "items", "couples")
+        tables = {
+            name: pl.read_parquet(file, glob=False) for name in names if (file := state / f"{name}.parquet").exists()
+        }
         tables.setdefault("segments", pl.DataFrame())
         experiment = Experiment(**manifest["experiment"], **{name: tables[name] for name in _TABLES})
         labels, result = tables["labels"], json.loads((folder / "result.json").read_bytes())
@@ -117,7 +122,15 @@ def open_run(path: str | os.PathLike[str] | Comparison) -> Run:
     grades = np.full(experiment.pairs.height, np.nan)
     grades[indices(labels["pair"])] = labels["grade"].to_numpy()
     draw = table_draw(tables["couples"]) if "couples" in tables else None
-    return Run(folder, result, Graded(experiment, grades, draw), labels, tables.get("items"), manifest["guideline"])
+    return Run(
+        folder,
+        result,
+        Graded(experiment, grades, draw),
+        labels,
+        tables.get("items"),
+        manifest["guideline"],
+        manifest["rate"],
+    )
 
 
 def write_text(path: Path, text: str) -> None:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class LabelTable:
-    guideline = None
+    guideline = rate = None
 
     def __init__(
         self, source: Source, scale: str | None, texts: pl.DataFrame | None, use: str | None, columns: Sequence[str]
@@ -52,6 +52,7 @@ class ModelJudge:
 
         self._labeller, self.use = labeller, use or "score"
         self.guideline = labeller.spec.identity.get("guideline")
+        self.rate = labeller.rate()
         found = find_validation(labeller.spec.fingerprint)
         self._validation = Validated(found.pairs, found.qwk, found.slope, found.fit_to_gate) if found else None
 
@@ -67,6 +68,7 @@ class ModelJudge:
         return {"items": self._labeller.items_digest(), "judge": self._labeller.spec.fingerprint}
 
     def credentials(self, graded: Graded, figures: dict[str, Any], rng: np.random.Generator) -> dict[str, Any]:
+        self.rate = self._labeller.rate()
         judged = not np.isnan(graded.grades).all()
         sight = check_sight(graded.experiment, self._labeller, graded.grades, self.use, rng) if judged else None
         return {

@@ -140,7 +140,7 @@ def compare(
                     coverage=coverage,
                     gaps=count_gaps(experiment, asked, unlabelled),
                     seed=seed,
-                    inputs=inputs | source.inputs() | {"budget": budget, "mde": wanted_mde},
+                    inputs=inputs | source.inputs() | {"budget": budget, "mde": wanted_mde, "margin": allowed_drop},
                     out=str(place) if place else None,
                     per_query=per_query_table(experiment, graded.grades),
                     labels=labels_table(experiment, asked),
@@ -149,17 +149,21 @@ def compare(
             kept.append((graded, asked))
     results = finish(results)
 
+    if folder:
+        from relgauge.report.pages import write_index, write_pages
     for result, (graded, asked), place in zip(results, kept, folders, strict=True):
         if place:
             ids = graded.experiment.pairs["item_id"].unique()
             snapshot = None if items is None else read_items(items, ids, columns=columns)
-            write_run(place, result, graded, asked, snapshot, source.guideline)
+            run = write_run(place, result, graded, asked, snapshot, source.guideline, source.rate)
+            write_pages(result, run, headers)
     outcome: Comparison | Comparisons = results[0]
     if len(results) > 1:
         outcome = Comparisons(all(result.passed for result in results), results, str(folder) if folder else None)
         if folder:
             (folder / "state").mkdir(exist_ok=True)
             write_text(folder / "result.json", outcome.to_json())
+            write_index(outcome, folder)
     if gate and not outcome.passed:
         raise GateFailed(outcome)
     return outcome

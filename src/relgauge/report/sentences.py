@@ -20,7 +20,7 @@ def headline(result: Comparison) -> str:
         words.append(f"{opening} {', '.join(map(_named, harmed[:_MOST_NAMED]))}{more}.")
     if result.coverage.absent == "skip" and result.coverage.absent_queries:
         words.append(
-            f"This covers only the {percent(1 - result.coverage.absent_share)} of {_traffic(result)} that both arms have."
+            f"This covers only the {percent(1 - result.coverage.absent_share)} of {traffic(result)} that both arms have."
         )
     return " ".join(words)
 
@@ -48,20 +48,20 @@ def _named(segment: Segment) -> str:
     return f"{segment.dimension} {quoted(segment.name)} ({percent(segment.lift, signed=True)})"
 
 
-def _traffic(result: Comparison) -> str:
+def traffic(result: Comparison) -> str:
     return "queries" if result.weighting == "equal" else "searches"
 
 
 def notes(result: Comparison) -> list[str]:
-    return [*_unmeasured(result), *_precision(result), *_reach(result), *_judge(result)]
+    return [*unmeasured(result), *_precision(result), *_reach(result), *on_the_judge(result)]
 
 
-def _unmeasured(result: Comparison) -> Iterator[str]:
+def unmeasured(result: Comparison) -> Iterator[str]:
     coverage, gaps = result.coverage, result.gaps
     if coverage.absent_queries:
         lacking = (
             f"{counted(coverage.absent_queries, 'query', 'queries')} ({percent(coverage.absent_share)} of "
-            f"{_traffic(result)}), such as {listed(coverage.absent_examples)}, are not in both arms: control lacks "
+            f"{traffic(result)}), such as {listed(coverage.absent_examples)}, are not in both arms: control lacks "
             f"{coverage.control_lacks:,} and treatment {coverage.treatment_lacks:,}."
         )
         yield (
@@ -127,11 +127,13 @@ def _reach(result: Comparison) -> Iterator[str]:
     else:
         yield "Every query counts alike. To weigh them by traffic, give --log or --sample."
     if result.draws > 3:
-        yield f"Harm to fewer than about 3 in {result.draws:,} {_traffic(result)} can be missed."
+        yield f"Harm to fewer than about 3 in {result.draws:,} {traffic(result)} can be missed."
 
 
-def _judge(result: Comparison) -> Iterator[str]:
+def on_the_judge(result: Comparison) -> Iterator[str]:
     if isinstance(result, Correction):
+        if result.human_labels_waiting:
+            yield f"{result.human_labels_waiting:,} more human labels will count once the pairs before them have theirs."
         return
     if result.whose == "labels":
         yield "The labels are taken as given: whoever made them was not checked against people or for blindness."

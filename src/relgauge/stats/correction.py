@@ -29,6 +29,7 @@ class Audit:
     audited: Draw
     human: Floats
 
+    @cached_property
     def _evidence(self) -> tuple[Floats, Floats, Floats]:
         """People's and the judge's differences on the couples left to chance, and each one's part in the variance."""
         couples = self.audited.couples
@@ -49,7 +50,7 @@ class Audit:
     @cached_property
     def trust(self) -> float:
         """The lambda of PPI++: the multiple of the judge's differences that leaves the least variance."""
-        human, judge, weight = self._evidence()
+        human, judge, weight = self._evidence
         spread = weight @ judge**2
         if len(human) < _FEWEST_TO_TUNE or not spread:
             return 0.0
@@ -65,7 +66,7 @@ class Audit:
         guide = Guide(self.judged, self._predicted())
         return measure_draw(self.rankings, self.shares, self.audited, self.human, guide)
 
-    def bias(self) -> Bounded:
+    def bias(self) -> Measures:
         """The judge's delta less people's."""
         judge, human = (typical_grades(self.rankings, grades) for grades in (self.judge, self.human))
         guide = Guide(self.judged, judge - self._predicted())
@@ -74,11 +75,11 @@ class Audit:
         low, high = (
             replace(bias, value=bias.value + people.typical.value - end.value) for end in (people.high, people.low)
         )
-        return Bounded(low, bias, high)
+        return replace(self.corrected, delta=Bounded(low, bias, high))
 
     def added_variance(self, queue: Queue, labels: int) -> float:
         """What an audit of this many labels is expected to add to the variance of delta."""
-        human, judge, weight = self._evidence()
+        human, judge, weight = self._evidence
         rows = self.judged.drawn & ~queue.couples.level
         if len(human) >= _FEWEST_TO_TUNE:
             square = float(np.average((human - self.trust * judge) ** 2, weights=weight))

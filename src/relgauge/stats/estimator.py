@@ -18,6 +18,10 @@ _TYPICAL_QUERY_CHANGE = 0.2  # sDCG
 _TYPICAL_GRADE_CHANGE = 2.0
 
 
+def critical_value(df: float, alpha: float = ALPHA) -> float:
+    return float(stdtrit(df, 1 - alpha / 2))
+
+
 @dataclass(frozen=True)
 class Noise:
     """How far each query's value may be from its true one, because only some of its pairs or lists were seen."""
@@ -64,7 +68,7 @@ class Estimate:
         """The hull of the t interval, a score interval that leans with the skew, and the least width."""
         if self.df <= 0:
             return -math.inf, math.inf
-        t = float(stdtrit(self.df, 1 - alpha / 2))
+        t = critical_value(self.df, alpha)
         lean = t * t * self.skew
         leaning = math.hypot(t * self.se, lean)
         even = max(t * self.se, -math.log(alpha) * self.unseen)

@@ -27,7 +27,8 @@ def check_writable(path: str | os.PathLike[str]) -> str:
     raise InputError(f"{path}: the name must end in one of {', '.join(_SUFFIXES)}")
 
 
-def write_table(frame: pl.DataFrame, path: str | os.PathLike[str]) -> None:
+def write_table(frame: pl.DataFrame, path: str | os.PathLike[str], *, bom: bool = False) -> None:
+    """Excel reads CSV as UTF-8 only if it starts with a `bom`."""
     suffix = check_writable(path)
     packed = suffix.endswith(".gz")
     with replacing(Path(path).expanduser()) as draft:
@@ -43,6 +44,7 @@ def write_table(frame: pl.DataFrame, path: str | os.PathLike[str]) -> None:
             case kind:
                 _inert(_flat(frame)).write_csv(
                     draft,
+                    include_bom=bom,
                     separator="\t" if kind == ".tsv" else ",",
                     compression="gzip" if packed else "uncompressed",
                     check_extension=False,

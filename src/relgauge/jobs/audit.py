@@ -1,0 +1,118 @@
+"""Draw the pairs whose human labels would tighten a run's answer most."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from relgauge import options
+from relgauge.errors import InputError
+from relgauge.experiment.auditing import AuditPlan
+from relgauge.experiment.comparison import Comparison
+from relgauge.experiment.run import open_run
+from relgauge.experiment.sheet import SHEET, read_human, write_sheet
+from relgauge.report.numbers import percent, setting
+from relgauge.report.terminal import paragraph, table
+from relgauge.result import Result
+from relgauge.stats.correction import finished_labels
+from relgauge.stats.estimator import critical_value
+
+_SIZES = (100, 300, 1000, 3000, 10_000)
+
+
+@dataclass(frozen=True)
+class Width:
+    size: int
+    width: float  # of lift, on each side
+
+
+@dataclass(frozen=True, repr=False)
+class Auditing(Result):
+    size: int  # the pairs that have been drawn, now and before
+    added: int
+    width: float | None
+    widths: list[Width]
+    wanted_width: float | None
+    size_for_width: int | None  # None if no audit of these queries can reach it
+    seed: int
+    sheet: str | None
+    earlier_sheet: str | None
+    run: str
+
+    def summary(self) -> str:
+        parts = []
+        if self.sheet:
+            parts.append(
+                f"The audit has {self.size:,} pairs ({self.added:,} new). Once they are labelled, expect the corrected "
+                f"lift to be known to about {percent(self.width)} either way. Label them with `relgauge annotate "
+                f"{self.run}`, or fill the label column of {self.sheet} with 1 to 5 or skip, from the top. Then run "
+                f"`relgauge correct {self.run}`."
+            )
+        if self.earlier_sheet:
+            parts.append(f"Labels already in the sheet were carried over, and it was kept as {self.earlier_sheet}.")
+        if self.wanted_width and self.size_for_width:
+            parts.append(f"For {setting(self.wanted_width)} either way, use --size {self.size_for_width}.")
+        elif self.wanted_width:
+            parts.append(
+                f"No audit of this run reaches {setting(self.wanted_width)}: that takes more queries or budget."
+            )
+        elif not self.sheet:
+            parts.append("Nothing was drawn yet. Choose a size with --size.")
+        rows = [("Human labels", "Either way"), *((f"{row.size:,}", percent(row.width)) for row in self.widths)]
+        return "\n\n".join([*map(paragraph, parts), table(rows, left=0)])
+
+
+def audit(
+    run: Annotated[str | Path | Comparison, "the folder that `compare --out` wrote"],
+    *,
+    size: Annotated[int | None, "how many pairs people label in all; a larger size extends the audit"] = None,
+    width: Annotated[str | float | None, "say what size gives the lift to within this much, such as 1%"] = None,
+    scale: Annotated[str | None, "the scale of the labels already in RUN/audit.csv (default: 1-5)"] = None,
+    seed: Annotated[int | None, "for the draw (default: 0)"] = None,
+) -> Auditing:
+    """Draw pairs for people to label, with known chances, into RUN/audit.csv. Without --size, only say what to expect."""
+    wanted = None if width is None else options.fraction(width, "--width")
+    opened = open_run(run)
+    plan = AuditPlan.find(opened) or AuditPlan.new(opened, options.whole(seed or 0, "--seed", 0))
+    if seed not in (None, plan.seed):
+        raise InputError(
+            f"{opened.folder} has an audit drawn with --seed {plan.seed}, and people's labels are never replaced. "
+            "Leave out --seed to extend it"
+        )
+    width_at, before, earlier = _forecast(plan, scale), len(plan.sent), None
+    if size is not None:
+        plan = plan.extended(options.whole(size, "--size", 2))
+        if len(plan.sent) > before or not (opened.folder / SHEET).exists():
+            earlier = write_sheet(plan)
+            plan.keep()
+
+    most, drawn = len(plan.queue.pairs), len(plan.sent)
+    needed = bisect_left(range(most + 1), True, 2, key=lambda n: width_at(n) <= wanted) if wanted else most + 1
+    return Auditing(
+        size=drawn,
+        added=drawn - before,
+        width=width_at(drawn) if drawn else None,
+        widths=[Width(n, width_at(n)) for n in sorted({*(n for n in _SIZES if n < most), most})],
+        wanted_width=wanted,
+        size_for_width=needed if needed <= most else None,
+        seed=plan.seed,
+        sheet=str(opened.folder / SHEET) if drawn else None,
+        earlier_sheet=str(earlier) if earlier else None,
+        run=str(opened.folder),
+    )
+
+
+def _forecast(plan: AuditPlan, scale: str | None) -> Callable[[int], float]:
+    """The run's own error plus the audit's, which people's labels so far help to predict."""
+    result, human = plan.run.result, read_human(plan, None, scale)
+    so_far = plan.audit(human.grades, finished_labels(plan.queue, human.answered))
+    t = critical_value(max(result["draws"] - 1, 1), 1 - result["confidence"])
+    unmeasured = (result["coverage"]["absent"] == "bound") * result["coverage"]["absent_share"]
+
+    def width(labels: int) -> float:
+        variance = (result["se"] or 0) ** 2 + so_far.added_variance(plan.queue, labels)
+        return min(t * math.sqrt(variance) + unmeasured, 1) / (result["control"] or 1)
+
+    return width
