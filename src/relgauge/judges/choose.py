@@ -30,7 +30,7 @@ def choose_judge(
             )
         return trained_spec(name, path, precision) if path else default_spec(precision)
 
-    text = None if guideline is None else _read_guideline(Path(guideline))
+    text = None if guideline is None else read_guideline(Path(guideline))
     _require_vision(name, locate(name))
     from relgauge.judges.vlm.spec import vlm_spec
 
@@ -43,7 +43,7 @@ def trained_folder(name: str) -> Path | None:
     return path.resolve() if name != "default" and is_trained(path) else None
 
 
-def _read_guideline(path: Path) -> str:
+def read_guideline(path: Path) -> str:
     try:
         text = path.read_text("utf-8-sig").strip()
     except OSError as error:

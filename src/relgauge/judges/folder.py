@@ -18,7 +18,7 @@ from relgauge.judges.protocol import JudgeSpec
 
 FORMAT = 1
 MANIFEST = "relgauge.json"
-_PAIRS = Path("seen", "pairs.safetensors")  # out of the way of programs that load every such file as weights
+PAIRS = Path("seen", "pairs.safetensors")  # out of the way of programs that load every such file as weights
 
 # Each has `trained_spec(name, folder, manifest, precision) -> JudgeSpec`, and imports no torch.
 _READERS = {
@@ -86,16 +86,16 @@ def trained_spec(name: str, folder: Path, precision: str | None = None) -> Judge
 
 def write_pairs(folder: Path, trained: Iterable[tuple[str, str]]) -> None:
     """Pairs are (query, item_id). Only their hashes are kept, so the folder holds no one's searches."""
-    (folder / _PAIRS).parent.mkdir(exist_ok=True)
-    save_file({"trained": np.unique(_hashes(trained))}, folder / _PAIRS)
+    (folder / PAIRS).parent.mkdir(exist_ok=True)
+    save_file({"trained": np.unique(_hashes(trained))}, folder / PAIRS)
 
 
 def trained_on(folder: Path, pairs: Iterable[tuple[str, str]]) -> NDArray[np.bool_]:
     """Which of these (query, item_id) pairs the judge was fitted to, in any market. Held-out pairs were not."""
     try:
-        return np.isin(_hashes(pairs), load_file(folder / _PAIRS)["trained"])
+        return np.isin(_hashes(pairs), load_file(folder / PAIRS)["trained"])
     except (OSError, SafetensorError, KeyError) as error:
-        raise InputError(f"{folder / _PAIRS} cannot be read ({error}): copy the judge's folder again") from None
+        raise InputError(f"{folder / PAIRS} cannot be read ({error}): copy the judge's folder again") from None
 
 
 def _hashes(pairs: Iterable[tuple[str, str]]) -> NDArray[np.uint64]:

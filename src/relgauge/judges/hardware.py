@@ -20,7 +20,7 @@ Precision = Literal["float32", "bfloat16", "float16"]
 def choose_precision(asked: str | None = None) -> Precision:
     """What was asked for, or else bfloat16 where the hardware multiplies it natively and float32 elsewhere."""
     if asked is None or asked == "auto":
-        return "bfloat16" if _has_cuda() or cpu_has_bfloat16() else "float32"
+        return "bfloat16" if has_cuda() or cpu_has_bfloat16() else "float32"
     if asked not in get_args(Precision):
         raise InputError(f"the precision {asked!r} is not one of auto, {', '.join(get_args(Precision))}")
     return asked  # type: ignore[return-value]
@@ -46,7 +46,7 @@ def cpu_has_bfloat16() -> bool:
     return re.search(r"\b(avx512_bf16|amx_bf16)\b", Path("/proc/cpuinfo").read_text()) is not None
 
 
-def _has_cuda() -> bool:
+def has_cuda() -> bool:
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     has_driver = Path("/dev/nvidiactl").exists()
     return has_driver and not hidden and "+cpu" not in version("torch")

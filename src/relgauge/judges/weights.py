@@ -39,13 +39,13 @@ def locate(model: str | os.PathLike[str], revision: str | None = None) -> Path:
             return files[0].parent
     folder = _download(name, revision)
     with replacing(note) as draft:
-        draft.write_text(json.dumps([str(file) for file in _files(folder)]))
+        draft.write_text(json.dumps([str(file) for file in model_files(folder)]))
     return folder
 
 
 def weights_identity(folder: Path) -> str:
     """A hash of the model's weights, configuration and tokenizer: the same wherever the folder is copied."""
-    digests = {file.name: _file_digest(file) for file in _files(folder)}
+    digests = {file.name: _file_digest(file) for file in model_files(folder)}
     return hashlib.sha256(json.dumps(digests, sort_keys=True).encode()).hexdigest()
 
 
@@ -94,7 +94,7 @@ def _unknown(name: str) -> str:
     )
 
 
-def _files(folder: Path) -> list[Path]:
+def model_files(folder: Path) -> list[Path]:
     return sorted(file for pattern in _MODEL_FILES for file in folder.glob(pattern) if not file.name.startswith("."))
 
 

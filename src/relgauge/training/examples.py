@@ -25,6 +25,7 @@ from relgauge.tables.labels import Scale
 from relgauge.tables.source import Source
 
 MOST_LEVELS = 10
+FEWEST_PAIRS = 12
 HELD_OUT_SHARE = 0.1
 HELD_OUT_PAIRS = 200, 20_000  # the share gives way to these, up to a third of the pairs
 _ROWS_AT_ONCE = 20_000
@@ -123,6 +124,24 @@ def hold_out(examples: Examples, seed: int) -> tuple[Examples, Examples]:
     return examples.where(~held), examples.where(held)
 
 
+def apart_from(examples: Examples, held_out: Examples) -> tuple[Examples, dict[str, int]]:
+    """Without the held-out pairs, on which a judge that had learned them would look better than it is."""
+    pair = pl.struct("query", "item_id")
+    shared = pair.is_in(held_out.table.select(pair).to_series().implode())
+    return examples.where(~shared), {"the pair is also held out": int(examples.table.filter(shared)["raters"].sum())}
+
+
+def check_enough(examples: Examples, left_out: dict[str, int], name: str = "labels") -> None:
+    lost, kept = sum(left_out.values()), examples.table["raters"].sum()
+    if lost > 9 * kept:
+        reason, rows = max(left_out.items(), key=lambda entry: entry[1])
+        raise InputError(f"only {kept:,} of the {name} can be used. For {rows:,} rows, {reason}")
+    if len(examples) < FEWEST_PAIRS:
+        raise InputError(f"the {name} cover {len(examples)} pairs, and at least {FEWEST_PAIRS} are needed")
+    if np.ptp(examples.targets, axis=0).max() == 0:
+        raise InputError(f"the {name} are the same for every pair: a judge needs both good and bad results")
+
+
 def _as_it_is(
     labels: pl.DataFrame, items: Source | None, columns: Sequence[str], images: Images, store: LabelStore
 ) -> pl.DataFrame:
@@ -145,7 +164,9 @@ def _as_it_was(rows: pl.DataFrame, carried: pl.DataFrame, images: Images, store:
     rows = rows.with_columns(fields=pl.Series(fields, dtype=pl.String), problem=pl.when(~cured).then("problem"))
     if "image" not in carried.columns or not carried["image"].count():
         return rows
-    pictures = carried.select("image", item_id=hashed(carried["image"].fill_null("")).bin.encode("hex"), query=pl.lit(""))
+    pictures = carried.select(
+        "image", item_id=hashed(carried["image"].fill_null("")).bin.encode("hex"), query=pl.lit("")
+    )
     listed = pictures.drop("query").drop_nulls().unique()
     seen = Catalogue(listed, (), images, store).describe(pictures)
     return rows.with_columns(

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from relgauge.errors import InputError
 from relgauge.training.examples import Examples
 
 
@@ -24,6 +25,11 @@ class Options:
     precision: str | None = None
     captioner: str | None = None
     seed: int = 0
+
+    def refuse(self, trainer: str, *names: str) -> None:
+        """Stop if any of these options was given, since this trainer cannot honour it."""
+        if given := [name for name in names if getattr(self, name) not in (None, False)]:
+            raise InputError(f"--{given[0].replace('_', '-')} does not apply to {trainer}: leave it out")
 
 
 @dataclass(frozen=True)

@@ -43,6 +43,11 @@ class Family(ABC):
         width, height = self.shown_size(image)
         return height // self.step, width // self.step
 
+    def feature_bytes(self) -> int:
+        """The most that one picture's features take."""
+        depth = 1 + len(getattr(self.vision.config, "deepstack_visual_indexes", ()))
+        return depth * (self.size // self.step) ** 2 * self.language.embed_tokens.weight[0].nbytes
+
     def shown(self, image: Image.Image) -> Image.Image:
         return image.resize(self.shown_size(image), self.resample)
 

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL.Image import Image
 
+from relgauge.judges.folder import grade_chances
 from relgauge.judges.protocol import Case
 from relgauge.judges.vlm.loading import load_model, load_reader
 from relgauge.judges.vlm.packed import PackedScorer
@@ -14,14 +15,11 @@ from relgauge.judges.vlm.unshared import UnsharedScorer
 
 
 class VlmJudge:
-    def __init__(self, scorer: PackedScorer | UnsharedScorer) -> None:
-        self.scorer, self.batch_pairs = scorer, scorer.batch_pairs
+    def __init__(self, scorer: PackedScorer | UnsharedScorer, temperature: float) -> None:
+        self.scorer, self.batch_pairs, self._temperature = scorer, scorer.batch_pairs, temperature
 
     def grade(self, cases: Sequence[Case]) -> NDArray[np.float32]:
-        logits = self.scorer.logits(cases)
-        logits[~np.isfinite(logits).all(axis=1)] = np.nan  # an overflow is no label
-        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
-        return odds / odds.sum(axis=1, keepdims=True)
+        return grade_chances(self.scorer.logits(cases) / self._temperature)
 
     def explain(self, case: Case) -> tuple[str, Image | None]:
         return self.scorer.explain(case)
@@ -30,4 +28,5 @@ class VlmJudge:
 def load_judge(setup: Setup) -> VlmJudge:
     model = load_model(setup)
     reader = load_reader(model, setup)
-    return VlmJudge(UnsharedScorer(model, setup) if reader is None else PackedScorer(reader))
+    scorer = UnsharedScorer(model, setup) if reader is None else PackedScorer(reader)
+    return VlmJudge(scorer, setup.tuning.temperature if setup.tuning else 1)

@@ -22,14 +22,37 @@ def is_supported(module: nn.Module) -> bool:
 class PackedLinear(nn.Module):
     """A linear layer whose weight is put in the kernel's order once, not at each call. It can end in a tanh GELU."""
 
-    def __init__(self, linear: nn.Linear, *, gelu: bool = False) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor | None, *, gelu: bool = False) -> None:
         super().__init__()
-        self._weight = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach(), 1024)
-        self._bias = None if linear.bias is None else linear.bias.detach()
+        self._weight = torch.ops.mkldnn._reorder_linear_weight(weight.detach().contiguous(), 1024)
+        self._bias = None if bias is None else bias.detach()
         self._ending: tuple[str, list[float], str] = ("gelu", [], "tanh") if gelu else ("none", [], "")
 
     def forward(self, inputs: Tensor) -> Tensor:
         return torch.ops.mkldnn._linear_pointwise(inputs, self._weight, self._bias, *self._ending)
+
+
+class FrozenLinear(nn.Module):
+    """For training around it: gradients pass through, by a second copy of the weight in the kernel's order."""
+
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        self.weight, self.bias = linear.weight, linear.bias
+        self._there, self._back = PackedLinear(linear.weight, linear.bias), PackedLinear(linear.weight.T, None)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return _Through.apply(inputs, self._there, self._back)
+
+
+class _Through(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, inputs: Tensor, there: PackedLinear, back: PackedLinear) -> Tensor:
+        context.back = back
+        return there.forward(inputs)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
+        return context.back.forward(gradients[0]), None, None
 
 
 def pack_linears(module: nn.Module) -> None:
@@ -37,11 +60,12 @@ def pack_linears(module: nn.Module) -> None:
     for parent in list(module.modules()):
         for first, activation in (("fc1", "activation_fn"), ("linear_fc1", "act_fn")):
             if type(getattr(parent, activation, None)).__name__ == "GELUTanh" and hasattr(parent, first):
-                setattr(parent, first, PackedLinear(getattr(parent, first), gelu=True))
+                linear = getattr(parent, first)
+                setattr(parent, first, PackedLinear(linear.weight, linear.bias, gelu=True))
                 setattr(parent, activation, nn.Identity())
         for name, child in parent.named_children():
             if type(child) is nn.Linear:
-                setattr(parent, name, PackedLinear(child))
+                setattr(parent, name, PackedLinear(child.weight, child.bias))
 
 
 def speed_up_vision(tower: Any) -> None:

@@ -12,9 +12,9 @@ from relgauge.judges.vlm import kernels
 from relgauge.judges.vlm.packing import Branch, bundles
 from relgauge.judges.vlm.pictures import Pictures
 from relgauge.judges.vlm.reader import Reader
+from relgauge.judges.vlm.room import Room
 from relgauge.judges.vlm.workers import Workers
 
-_PACK_TOKENS = {"cpu": 256, "cuda": 8192}
 _BATCH_OPERATIONS = {"cpu": 2e12, "cuda": 5e14}  # about five seconds of one worker, in 16 bits
 
 
@@ -24,13 +24,17 @@ class PackedScorer:
         self._device = family.model.device.type
         self._workers = Workers(family.model.device)
         self.batch_pairs = self._batch_pairs()
-        self.pictures = Pictures(family)
+        self.room = Room.on(family.model.device, family.language.config, training=False)
+        self.pictures = Pictures(family, self.room)
         if kernels.is_supported(family.language):
             kernels.pack_linears(family.language)
         with torch.no_grad():
             self._trunk = reader.read_trunk()
 
     def logits(self, cases: Sequence[Case]) -> NDArray[np.float32]:
+        return self.room.run(lambda: self._logits(cases))
+
+    def _logits(self, cases: Sequence[Case]) -> NDArray[np.float32]:
         reader = self.reader
         images = {number: case.image for number, case in enumerate(cases) if case.image is not None and case.queries}
         with self._workers.pool() as pool:
@@ -45,7 +49,7 @@ class PackedScorer:
                 seen = [features[branch.source]() for branch in bundle if branch.picture]
                 return reader.states(bundle, seen, self._trunk) @ reader.head.T
 
-            scored = list(pool.map(score, bundles(branches, _PACK_TOKENS[self._device])))
+            scored = list(pool.map(score, bundles(branches, self.room.tokens)))
             self.pictures.finish()
         readable = np.array([tokens is not None for case in queries for tokens in case], dtype=bool)
         logits = np.full((len(readable), len(reader.head)), np.nan, dtype=np.float32)

@@ -10,17 +10,16 @@ from torch import Tensor
 
 from relgauge.judges.vlm import kernels
 from relgauge.judges.vlm.families import Family
+from relgauge.judges.vlm.room import Room
 
 KEPT_BYTES = 256 * 2**20
-_GPU_BATCH = 32
 
 
 class Pictures:
     """Keeps the latest features, for an item that comes back under another query and for items that share a photo."""
 
-    def __init__(self, family: Family) -> None:
-        self._family = family
-        self._batch = 1 if family.model.device.type == "cpu" else _GPU_BATCH
+    def __init__(self, family: Family, room: Room) -> None:
+        self._family, self._room = family, room
         self._kept: OrderedDict[bytes, Tensor] = OrderedDict()
         self._kept_bytes = 0
         self._started: dict[bytes, tuple[Future[list[Tensor]], int]] = {}
@@ -32,8 +31,8 @@ class Pictures:
         keys = [hashlib.sha256(repr(image.size).encode() + image.tobytes()).digest() for image in images]
         new = list({key: image for key, image in zip(keys, images, strict=True) if key not in self._kept}.items())
         self._started = {}
-        for first in range(0, len(new), self._batch):
-            batch = dict(new[first : first + self._batch])
+        for first in range(0, len(new), self._room.pictures):
+            batch = dict(new[first : first + self._room.pictures])
             future = pool.submit(self._family.features, list(batch.values()))
             self._started |= {key: (future, place) for place, key in enumerate(batch)}
         return [self._waiter(key) for key in keys]

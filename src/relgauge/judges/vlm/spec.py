@@ -16,6 +16,20 @@ IMAGE_SIZES = range(32, 2049)
 
 
 @dataclass(frozen=True)
+class Tuning:
+    """What training changed in a model."""
+
+    head: Path
+    changes: Path | None  # None if they are merged into it
+    lora_scale: float
+    temperature: float
+
+    def identity(self) -> dict[str, object]:
+        changes = self.changes and weights_identity(self.changes.parent)
+        return asdict(self) | {"head": weights_identity(self.head.parent), "changes": changes}
+
+
+@dataclass(frozen=True)
 class Setup:
     """Everything that loading needs."""
 
@@ -23,6 +37,7 @@ class Setup:
     precision: str
     image_size: int
     wording: Wording = field(default_factory=Wording)
+    tuning: Tuning | None = None
 
 
 def vlm_spec(
@@ -48,6 +63,7 @@ def spec_of(name: str, setup: Setup) -> JudgeSpec:
         "precision": setup.precision,
         "image_size": setup.image_size,
         **asdict(setup.wording),
+        **({"tuning": setup.tuning.identity()} if setup.tuning else {}),
     }
     return JudgeSpec(name, identity, load, setup.image_size)
 

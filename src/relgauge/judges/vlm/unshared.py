@@ -20,7 +20,7 @@ class UnsharedScorer:
     def __init__(self, model: Any, setup: Setup) -> None:
         self.batch_pairs = 1 if model.device.type == "cpu" else 32
         self._model, self._size = model, setup.image_size
-        with loading(setup):
+        with loading(setup.folder):
             self._processor = AutoProcessor.from_pretrained(setup.folder, trust_remote_code=False)
             self._prompt = Prompt(self._processor.tokenizer, setup.wording)
             closing = self._text(Case({}, None, [""]), "") or ""

@@ -19,3 +19,7 @@ class Wording:
     guideline: str = GUIDELINE
     question: str = "Grade from 1 to 5?"
     answers: tuple[str, ...] = ("1", "2", "3", "4", "5")  # one token each, from the worst level to the best
+
+
+# Where fine-tuning starts. Labels teach the scale, and even a small model can tell yes from no.
+FOR_TRAINING = Wording("Answer Yes or No: does the query describe the item?", "Yes or no?", ("No", "Yes"))

@@ -19,6 +19,9 @@ class Workers:
         cores = torch.get_num_threads()
         try:
             yield self._pool
+        except torch.OutOfMemoryError:
+            self._pool.submit(int).result()  # a GPU has one worker, and what it has queued must end before a retry
+            raise
         finally:
             torch.set_num_threads(cores)  # a worker's setting is also the default of threads that start later
 

@@ -1,0 +1,107 @@
+"""The model under training: its logits and gradients for some lessons, and what it saves."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from peft import LoraConfig, get_peft_model
+from peft.tuners.lora import LoraLayer
+from safetensors.torch import save_file
+from torch import Tensor, nn
+from torch.nn import functional
+
+from relgauge.judges.vlm import kernels
+from relgauge.judges.vlm.reader import Reader
+from relgauge.judges.vlm.room import Room
+from relgauge.judges.vlm.trained import HEAD, LAYERS
+from relgauge.judges.vlm.workers import Workers
+from relgauge.training.vlm.lessons import Lesson
+
+LORA_RANK, LORA_SCALE = 16, 2.0
+
+
+def lora_config(model: Any, language: Any) -> LoraConfig:
+    """Every linear layer of the language model."""
+    prefix = next(name for name, module in model.named_modules() if module is language)
+    return LoraConfig(r=LORA_RANK, lora_alpha=int(LORA_RANK * LORA_SCALE), target_modules=rf"{prefix}\..*_proj")
+
+
+class Student:
+    def __init__(self, reader: Reader, levels: int, *, full: bool) -> None:
+        self.reader, family = reader, reader.family
+        self.device = family.model.device
+        self._adapted = None
+        if full:
+            family.language.layers.requires_grad_(True)
+        else:
+            config = lora_config(family.model, family.language)
+            self._adapted = get_peft_model(family.model, config, autocast_adapter_dtype=False)
+        self._named = {name: weight for name, weight in family.model.named_parameters() if weight.requires_grad}
+        self.head = nn.Parameter(reader.head.new_zeros(levels, reader.head.shape[1]))
+        self.weights: list[Tensor] = [*self._named.values(), self.head]
+        self.workers = Workers(self.device)
+        self.room = Room.on(self.device, family.language.config, training=True)
+        if kernels.is_supported(family.vision):
+            kernels.speed_up_vision(family.vision)
+            for layer in list(family.language.modules()):
+                if isinstance(layer, LoraLayer):
+                    layer.base_layer = kernels.FrozenLinear(layer.base_layer)
+
+    def states(self, lessons: Sequence[Lesson]) -> tuple[Tensor, Tensor]:
+        """The lessons' rows, and for each the state whose product with the head is its logits."""
+
+        def attempt() -> tuple[Tensor, Tensor]:
+            packs = self._packs(lessons)
+            with self.workers.pool() as pool:
+                states = torch.cat(list(pool.map(self._states, packs)))
+            return torch.cat([torch.tensor(lesson.rows) for pack in packs for lesson in pack]), states
+
+        return self.room.run(attempt)
+
+    def learn(self, lessons: Sequence[Lesson], gradients: Sequence[Tensor]) -> float:
+        """Set `gradients` to those of the lessons' summed cross-entropy, and return that sum."""
+
+        def attempt() -> float:
+            torch._foreach_zero_(list(gradients))
+            total = 0.0
+            with self.workers.pool() as pool:
+                for loss, found in pool.map(self._gradients, self._packs(lessons)):
+                    torch._foreach_add_(list(gradients), found)
+                    total += loss
+            return total
+
+        return self.room.run(attempt)
+
+    def save(self, folder: Path, mean_state: Tensor) -> None:
+        (folder / HEAD).parent.mkdir(exist_ok=True)
+        save_file({"rows": self.head.detach().clone(), "mean_state": mean_state}, folder / HEAD)
+        if self._adapted is None:
+            save_file({name: weight.detach() for name, weight in self._named.items()}, folder / LAYERS)
+        else:
+            self._adapted.save_pretrained(folder, save_embedding_layers=False)
+
+    def _gradients(self, pack: Sequence[Lesson]) -> tuple[float, Sequence[Tensor]]:
+        with torch.enable_grad():
+            targets = torch.cat([lesson.targets for lesson in pack]).to(self.device)
+            loss = functional.cross_entropy(self._states(pack) @ self.head.T, targets, reduction="sum")
+            return loss.item(), torch.autograd.grad(loss, self.weights)
+
+    def _states(self, pack: Sequence[Lesson]) -> Tensor:
+        pictures = [lesson.picture for lesson in pack if lesson.picture is not None]
+        unseen = [picture for picture in pictures if not isinstance(picture, Tensor)]
+        size = self.room.pictures
+        new = (f for n in range(0, len(unseen), size) for f in self.reader.family.features(unseen[n : n + size]))
+        features = [picture.to(self.device) if isinstance(picture, Tensor) else next(new) for picture in pictures]
+        return self.reader.states([lesson.branch for lesson in pack], features, recompute=self.room.recompute)
+
+    def _packs(self, lessons: Sequence[Lesson]) -> list[list[Lesson]]:
+        """Of about equal length, and as many for each worker, so that none waits for another."""
+        rounds = -(-sum(len(lesson.branch) for lesson in lessons) // (self.room.tokens * self.workers.count))
+        packs: list[list[Lesson]] = [[] for _ in range(min(rounds * self.workers.count, len(lessons)))]
+        lengths = [0] * len(packs)
+        for lesson in sorted(lessons, key=lambda lesson: -len(lesson.branch)):
+            shortest = lengths.index(min(lengths))
+            packs[shortest].append(lesson)
+            lengths[shortest] += len(lesson.branch)
+        return packs
