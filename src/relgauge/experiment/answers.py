@@ -6,8 +6,9 @@ a skip. A line with "undo": true takes back that rater's answer for the pair. A 
 
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Collection
 from datetime import UTC, datetime
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +16,13 @@ import polars as pl
 
 from relgauge.errors import InputError
 from relgauge.experiment.run import Run
+from relgauge.files import replacing
 from relgauge.result import tell
+from relgauge.tables.write import write_table
 
 FORMAT = 1
 JOURNAL = "answers.jsonl"
+TABLE = "human.csv"
 LABELS = (1, 2, 3, 4, 5)
 
 Answer = dict[str, Any]
@@ -26,12 +30,27 @@ Answer = dict[str, Any]
 
 def read_answers(run: Run) -> pl.DataFrame:
     """pair, rater, label: each rater's present answers, oldest first. The label of a skip is null."""
-    return answers_table(standing_answers(run.folder / JOURNAL).values(), "pair", "rater", "label")
+    return _table(standing_answers(run.folder / JOURNAL).values(), "pair", "rater", "label")
 
 
-def answers_table(answers: Iterable[Answer], *names: str) -> pl.DataFrame:
-    rows = [[answer.get(name) for name in names] for answer in answers]
-    return pl.DataFrame(rows, {name: pl.Int64 if name == "label" else pl.String for name in names}, orient="row")
+def copy_labels(folder: Path, answers: Collection[Answer]) -> None:
+    """The answers as a table of labels, for `train` and `validate`. A file that is not our last copy is kept aside."""
+    labels = _table(answers, "query", "market", "item_id", "label", "rater").drop_nulls("label")
+    path, ours = folder / TABLE, folder / "state" / TABLE
+    if labels.is_empty() and not ours.exists():
+        return
+    if path.exists() and not (ours.exists() and path.read_bytes() == ours.read_bytes()):
+        aside = next(name for n in count(1) if not (name := folder / f"human-before-{n}.csv").exists())
+        path.rename(aside)
+        tell(f"{path} was written or changed elsewhere, and is kept as {aside}.")
+    with replacing(ours) as draft, replacing(path) as copy:
+        write_table(labels if labels["market"].count() else labels.drop("market"), draft)
+        copy.write_bytes(draft.read_bytes())
+
+
+def _table(answers: Collection[Answer], *names: str) -> pl.DataFrame:
+    columns = {name: [answer.get(name) for answer in answers] for name in names}
+    return pl.DataFrame(columns, {name: pl.Int64 if name == "label" else pl.String for name in names})
 
 
 def standing_answers(path: Path) -> dict[tuple[str, str], Answer]:

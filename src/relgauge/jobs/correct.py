@@ -14,6 +14,7 @@ from relgauge.experiment.comparison import Comparison, Correction, Gaps, Interva
 from relgauge.experiment.conclusion import Evidence, finish, per_query_table
 from relgauge.experiment.run import open_run, write_text
 from relgauge.experiment.sheet import SHEET, read_human
+from relgauge.report.pages import write_pages
 from relgauge.result import tell
 from relgauge.stats.correction import finished_labels
 from relgauge.stats.effect import effect
@@ -76,6 +77,7 @@ def correct(
     (result,) = finish([result])
     write_table(labels, opened.folder / "corrected-labels.csv")
     write_text(opened.folder / "corrected.json", result.to_json())
+    write_pages(result, opened, headers)
     if gate and not result.passed:
         raise GateFailed(result)
     return result

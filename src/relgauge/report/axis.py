@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 _PADDING = 0.08
-_MOST_TICKS = 5
+_MOST_TICKS = 7
 _NARROWEST = 1e-6
 
 

@@ -4,7 +4,7 @@ import polars as pl
 
 
 def item_rows(items: pl.DataFrame | None, pairs: pl.DataFrame) -> pl.DataFrame:
-    """A row a pair: the item's row for that market, else the one with no market, else its first. Null if it has none."""
+    """A row a pair: the item's for that market, else the one with no market, else its first, else nulls."""
     if items is None:
         return pairs.select("item_id", image=pl.lit(None, pl.String))
     market = pl.col("market") if "market" in pairs.columns else pl.lit(None, pl.String)

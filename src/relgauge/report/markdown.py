@@ -11,7 +11,7 @@ from relgauge.result import printable
 _MOST_SEGMENTS = 12
 _MARKUP = re.compile(r"[\\`*_\[\]<>|~&$!]")
 # Code hosts link mentions, issues, addresses and emoji after they have read the Markdown, so no backslash stops them.
-_LINKED = re.compile(r"(?i)([@#:]|\bwww|\bgh(?=-\d))(?=\S)")
+_LINKED = re.compile(r"(?i)(@(?!(?<=sDCG@)\d+\))|[#:]|www|gh(?=-\d))(?=\S)")
 
 
 def escaped(text: str) -> str:
@@ -23,7 +23,7 @@ def comparison_markdown(result: Comparison, heading: str = "## Search relevance"
     figures = list(overview.figures(result))
     if isinstance(result, Correction):
         figures += overview.correction_figures(result)
-    figures.append(overview.Figure("Graded by", overview.clipped(result.judge), ""))
+    figures.append(overview.Figure("Graded by", overview.grader(result), ""))
     parts = [f"{heading}: {_verdict(result)}", _sentence(result.headline), _table(("Figure", "Value", ""), figures)]
     if result.segments:
         parts.append(_segments(result))
@@ -57,8 +57,7 @@ def _verdict(result: Comparison) -> str:
 
 
 def _sentence(text: str) -> str:
-    parts = re.split(overview.COMMAND, text)
-    return "".join(f"`{part}`" if place % 2 else escaped(part) for place, part in enumerate(parts))
+    return overview.marked_up(text, escaped, "`{}`")
 
 
 def _segments(result: Comparison) -> str:

@@ -13,7 +13,7 @@ from relgauge.experiment.run import Run
 from relgauge.judges.previews import preview_rows
 from relgauge.report.cards import item_rows
 from relgauge.report.ranks import labelled_grades
-from relgauge.stats.arrays import ZERO, Floats, Indices, Mask, sum_by
+from relgauge.stats.arrays import ZERO, Floats, Indices, sum_by
 from relgauge.stats.measures import typical_grades
 
 PICTURED = 10  # ranks; the deeper ones show their grade alone
@@ -21,6 +21,7 @@ _DEEPEST = 30
 _QUERIES = 5
 _HARMED_SEGMENTS, _QUERIES_OF_A_SEGMENT = 2, 2
 _PIXELS = 144
+_SLIGHT = 0.01  # in sDCG: two lists that differ by less look the same
 
 
 @dataclass(frozen=True)
@@ -45,15 +46,19 @@ class Mover:
 
 def find_movers(result: Comparison, run: Run, headers: Sequence[str]) -> dict[tuple[str, str | None], list[Mover]]:
     """Under (lost or gained, a harmed segment's name or None), ordered by what each adds to the result."""
-    experiment, weighted = run.experiment, _weighted_changes(run)
-    lost = _largest(-weighted, True, _QUERIES)
-    groups: dict[tuple[str, str | None], Indices] = {("lost", None): lost}
+    experiment, changes = run.experiment, _changes(run)
+
+    def largest(values: Floats, most: int) -> Indices:
+        found = np.flatnonzero(values > ZERO)
+        return found[np.lexsort((-(values * experiment.shares)[found], values[found] < _SLIGHT))[:most]]
+
+    groups: dict[tuple[str, str | None], Indices] = {("lost", None): largest(-changes, _QUERIES)}
     harmed = sorted((segment for segment in result.segments if segment.harmed), key=lambda segment: segment.lift or 0)
     for segment in harmed[:_HARMED_SEGMENTS]:
-        members = (experiment.query_segments[segment.dimension] == segment.name).to_numpy(writable=True)
+        members = (experiment.query_segments[segment.dimension] == segment.name).to_numpy()
         if not members[np.concatenate(list(groups.values()))].any():
-            groups["lost", f"{segment.dimension}: {segment.name}"] = _largest(-weighted, members, _QUERIES_OF_A_SEGMENT)
-    groups["gained", None] = _largest(weighted, True, _QUERIES)
+            groups["lost", f"{segment.dimension}: {segment.name}"] = largest(-changes * members, _QUERIES_OF_A_SEGMENT)
+    groups["gained", None] = largest(changes, _QUERIES)
 
     chosen = np.concatenate(list(groups.values()))
     slots = experiment.slots.filter(np.isin(experiment.rankings.pair_query, chosen)[indices(experiment.slots["pair"])])
@@ -69,17 +74,12 @@ def find_movers(result: Comparison, run: Run, headers: Sequence[str]) -> dict[tu
     return {name: [mover(query) for query in queries.tolist()] for name, queries in groups.items() if len(queries)}
 
 
-def _weighted_changes(run: Run) -> Floats:
+def _changes(run: Run) -> Floats:
     """A pair with no label stands at its query's mean grade, so that only labelled results and gaps set the order."""
     rankings, grades = run.experiment.rankings, run.graded.grades
     gains = rankings.moves * typical_grades(rankings, grades)[rankings.pair]
     changes = sum_by(rankings.pair_query[rankings.pair], gains, rankings.queries) / rankings.query_matches
-    return np.where(rankings.absent | (np.abs(changes) < ZERO), 0, changes) * run.experiment.shares
-
-
-def _largest(values: Floats, among: Mask | bool, most: int) -> Indices:
-    candidates = np.flatnonzero((values > 0) & among)
-    return candidates[np.argsort(-values[candidates], kind="stable")[:most]]
+    return changes * ~rankings.absent
 
 
 def _filled(run: Run, slots: pl.DataFrame, headers: Sequence[str]) -> dict[tuple[int, bool], dict[int, Slot]]:

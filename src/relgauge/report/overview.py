@@ -1,14 +1,15 @@
 """What the page, the notebook and the Markdown summary all show of a comparison."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import PurePath
 from typing import NamedTuple
 
 from relgauge.experiment.comparison import Comparison, Correction, Interval, Segment
 from relgauge.report.numbers import counted, lift_range, p_value, percent, setting
 
 VERDICTS = {"improved": "Improved", "no_harm": "No harm", "harmed": "Harmed", "inconclusive": "Inconclusive"}
-COMMAND = r"`(relgauge [a-z]+)`"
-"""How the sentences name a command. Any other backtick in them is a user's."""
+_CODE = re.compile(r"(?<!\S)(`relgauge [a-z]+`|--[a-z]+(?:-[a-z]+)*(?: empty| skip)?)(?=[.,]?(?:\s|$))")
 
 
 class Figure(NamedTuple):
@@ -65,6 +66,17 @@ def q_value(segment: Segment) -> str:
 def harmed_segments(result: Comparison) -> str | None:
     harmed = sum(segment.harmed for segment in result.segments)
     return f"{counted(harmed, 'segment')} harmed" if harmed else None
+
+
+def marked_up(sentence: str, words: Callable[[str], str], code: str) -> str:
+    """Commands and options go into the form `code`. All else may be a user's text, and goes through `words`."""
+    parts = enumerate(_CODE.split(sentence))
+    return "".join(code.format(part.strip("`")) if place % 2 else words(part) for place, part in parts)
+
+
+def grader(result: Comparison) -> str:
+    """Pages are forwarded, so they name a file or a folder without the way to it."""
+    return clipped(PurePath(result.judge).name if PurePath(result.judge).is_absolute() else result.judge)
 
 
 def clipped(text: str, most: int = 200) -> str:

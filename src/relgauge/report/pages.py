@@ -1,6 +1,5 @@
 """A comparison as one HTML file that needs no network and no script, as Markdown, and as a notebook's output."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -111,4 +110,4 @@ def _span(found: Comparison | Segment) -> Span:
 
 
 def _sentence(text: str) -> Markup:
-    return Markup(re.sub(overview.COMMAND, r"<code>\1</code>", str(escape(visible(text)))))
+    return Markup(overview.marked_up(visible(text), escape, "<code>{}</code>"))

@@ -1,0 +1,218 @@
+import re
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+from bs4 import BeautifulSoup
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+import relgauge
+from relgauge.experiment.run import open_run
+from relgauge.experiment.sheet import audit_pairs
+from relgauge.report.axis import Axis, Span
+from relgauge.report.cards import item_rows
+from relgauge.report.ranks import grades_by_rank
+from relgauge.stats.metric import discounts
+
+MIXED = {"worst": ("abc", "dca"), "worse": ("abc", "bac"), "same": ("abc", "abc"), "better": ("dc", "abc")}
+HARMED = {f"shoes {n}": ("abc", "dcb" if n % 2 else "cba") for n in range(30)}
+HOSTILE = """<script>alert(1)</script><img src=x onerror=alert(2)>"' {{ 7*7 }} </style></title>"""
+
+
+def read(path="run/report.html"):
+    return BeautifulSoup(Path(path).read_text(encoding="utf-8"), "html.parser")
+
+
+def texts(page, selector):
+    return [" ".join(found.get_text(" ").split()) for found in page.select(selector)]
+
+
+def test_movers_come_in_order_with_grades_and_moves(shop):
+    shop(MIXED)
+    page = read()
+    assert texts(page, ".lost h3") == ["worst", "worse"]
+    assert texts(page, ".gained h3") == ["better"]
+    worst = page.select_one(".lost .mover")
+    assert texts(worst, "li") == ["5", "4 out", "2", "1 new", "2 ▲1", "5 ▼2"]
+    assert [image["alt"] for image in worst.select("img")] == [f"Item {letter}" for letter in "abcdca"]
+    assert texts(worst, ".badge") == [f"{discounts(3) @ [1 - 5, 2 - 4, 5 - 2]:+.3f}"]
+    assert texts(page, ".gained li") == ["1 out", "2", "empty", "5 new", "4 new", "2 ▼1"]
+
+
+def test_movers_are_weighed_by_traffic(shop):
+    shop(MIXED, log=pl.DataFrame({"query": list(MIXED), "count": [1, 1000, 5, 5]}))
+    assert texts(read(), ".lost h3") == ["worse", "worst"]
+
+
+def test_a_harmed_segment_is_marked_and_gets_examples(shop):
+    lists = HARMED | {f"hats {n}": ("abc", "bac") for n in range(30)} | {f"bags {n}": ("dc", "ab") for n in range(200)}
+    kinds = pl.DataFrame({"query": list(lists), "kind": [query.split()[0] for query in lists]})
+    result = shop(lists, segments=kinds)
+    page = read()
+    assert result.verdict == "improved"
+    assert texts(page, ".verdict .badge") == ["Improved", "2 segments harmed"]
+    assert texts(page, ".segment > :first-child") == ["shoes harmed", "hats harmed", "bags"]
+    assert texts(page, ".lost h2") == ["Queries that lost most", "Queries that lost most in kind: hats"]
+
+
+def test_grades_by_rank_add_up_to_delta(shop):
+    result = shop(MIXED, log=pl.DataFrame({"query": list(MIXED), "count": [1, 2, 3, 4]}))
+    grades = grades_by_rank(open_run(result))
+    assert grades.control[0].shares == pytest.approx({"g1": 0.4, "g2": 0, "g3": 0, "g4": 0, "g5": 0.6, "unlabelled": 0})
+    assert sum(grades.control[2].shares.values()) == pytest.approx(0.6)
+    assert discounts(3) @ grades.changes == pytest.approx(result.delta)
+
+
+def test_a_budget_shows_no_grade_that_it_did_not_buy(shop):
+    result = shop(HARMED, budget=20)
+    page, bought = read(), set(result.labels.select("query", "item_id").iter_rows())
+    for mover in page.select(".mover"):
+        for slot in mover.select("li"):
+            pair = mover.h3.get_text(), slot.img["alt"][-1]
+            assert bool(slot.b.get_text()) == (pair in bought)
+    assert page.select(".mover li.unlabelled")
+    assert "no fair sample" in texts(page, "#grades")[0]
+    assert texts(page, "#grades h3") == ["Control", "Treatment"]
+
+
+@pytest.mark.parametrize("unlabelled", ["bound", "lowest"])
+def test_what_is_left_out_is_named_and_never_shown_as_a_grade(shop, unlabelled):
+    labels = shop(MIXED).labels.filter((pl.col("query") != "worst") | (pl.col("item_id") != "c"))
+    shop(MIXED | {"lonely": ("ab", "")}, labels=labels, unlabelled=unlabelled)
+    page = read()
+    assert re.search(r"'lonely'.* not in both arms.*3 pairs got no label", texts(page, "#left-out")[0])
+    assert texts(page.select_one(".lost .mover"), "li b") == ["5", "4", "?", "1", "?", "5"]
+    assert "lonely" not in texts(page, ".mover h3")
+    assert "Nothing was left out" not in page.get_text()
+
+
+def test_a_run_with_no_catalogue_shows_ids_and_one_with_lost_images_shows_titles(shop):
+    shop(MIXED, items=None)
+    assert texts(read(), ".gained li p") == ["d", "c", "empty", "a", "b", "c"]
+    shop(MIXED, items=pl.DataFrame({"item_id": ["a", "b"], "title": ["Anorak", "Boot"], "image": ["gone.png", None]}))
+    assert texts(read(), ".gained li p")[3:] == ["Anorak", "Boot", "c"]
+
+
+@pytest.mark.parametrize("options", [{}, {"budget": 10}, {"margin": "0%"}])
+def test_identical_arms_have_a_page(shop, options):
+    shop({f"query {n}": ("abc", "abc") for n in range(9)}, **options)
+    assert texts(read(), "h1") == ["The arms gave the same top 3 for every query."]
+    assert not read().select(".mover")
+
+
+def test_a_personalised_log_shows_one_list_of_each_arm(shop):
+    def arm(*lists):
+        rows = [("boots", f"s{n}", rank, item) for n, ids in enumerate(lists) for rank, item in enumerate(ids, 1)]
+        return pl.DataFrame(rows, ["query", "search_id", "rank", "item_id"], orient="row")
+
+    labels = pl.DataFrame({"query": "boots", "item_id": list("abcd"), "label": [5, 4, 2, 1]})
+    log = pl.DataFrame({"query": ["boots"], "count": [9]})
+    relgauge.compare(arm("ab", "ba"), arm("cd", "dc"), labels=labels, log=log, out="run")
+    assert sorted(texts(read(), ".mover li p")) == list("abcd")
+    assert "one list of each arm is shown" in texts(read(), ".mover header")[0]
+
+
+def test_several_treatments_get_an_index(shop):
+    shop({query: (*lists, "abc") for query, lists in HARMED.items()})
+    index = read()
+    assert texts(index, "h1") == ["1 of 2 treatments passed"]
+    own = [read(Path("run", link["href"])) for link in index.select("h2 a")]
+    assert [texts(page, ".verdict .badge") for page in own] == [["Harmed"], ["No harm"]]
+    assert "1 of 2 treatments passed" in Path("run/summary.md").read_text(encoding="utf-8")
+
+
+def test_a_correction_stands_beside_the_judges_answer(shop):
+    judged = shop(HARMED)
+    before = Path("run/report.html").read_bytes()
+    relgauge.audit("run", size=100)
+    people = audit_pairs(open_run("run")).with_columns(
+        label=pl.col("item_id").replace_strict({"a": 1, "b": 2, "c": 4, "d": 5})
+    )
+    result = relgauge.correct("run", human=people)
+    page = read("run/corrected.html")
+    assert (judged.verdict, texts(page, ".verdict .badge")) == ("harmed", ["Improved"])
+    expected = [f"{delta:+.4f}" for delta in (result.delta, judged.delta, result.bias.delta)]
+    assert texts(page, "#bias dt + dd") == expected
+    assert "it favours control" in texts(page, "#bias")[0]
+    assert texts(page, ".bar-name b") == ["Corrected by people", "The judge alone"]
+    assert all(figure in Path("run/corrected.md").read_text(encoding="utf-8") for figure in expected)
+    assert Path("run/report.html").read_bytes() == before
+
+
+def test_the_page_stays_under_10_mb():
+    """Pictures that do not compress, long texts, deep lists and more segments than are shown."""
+    rng, ids, queries = (
+        np.random.default_rng(0),
+        [f"i{n}" for n in range(400)],
+        [f"{n} {'q' * 900}" for n in range(400)],
+    )
+    for item in ids:
+        Image.fromarray(rng.integers(0, 2, (144, 144, 3), np.uint8) * 255).save(f"{item}.bmp")
+    items = pl.DataFrame({"item_id": ids, "title": "<&>" * 3000, "image": [f"{item}.bmp" for item in ids]})
+    rows = {"query": np.repeat(queries, 40), "rank": np.tile(np.arange(1, 41), 400)}
+    arms = [pl.DataFrame(rows | {"item_id": np.ravel([rng.permutation(ids)[:40] for _ in queries])}) for _ in range(2)]
+    labels = pl.concat(arms).select("query", "item_id").unique(maintain_order=True)
+    labels = labels.with_columns(label=rng.integers(1, 6, labels.height))
+    segments = pl.DataFrame({"query": queries} | dict.fromkeys(("one", "two", "three"), queries))
+    relgauge.compare(*arms, labels=labels, items=items, segments=segments, k=40, out="run")
+    assert Path("run/report.html").stat().st_size < 10e6
+    assert "200 more are in result.json" in Path("run/report.html").read_text(encoding="utf-8")
+    assert Path("run/summary.md").stat().st_size < 65_000  # the most that a pull request's comment holds
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+@pytest.mark.parametrize("width", [360, 1280])
+def test_the_page_opens_offline_and_users_text_stays_text(shop, new_page, width, scheme):
+    lists = {f"{HOSTILE} {query}": arms for query, arms in HARMED.items()}
+    shop(lists, suffix=HOSTILE, segments=pl.DataFrame({"query": list(lists), "<b>kind": HOSTILE[:55]}))
+    page, requests = new_page(viewport={"width": width, "height": 800}, color_scheme=scheme, offline=True), []
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto(address := Path("run/report.html").absolute().as_uri())
+    assert [url for url in requests if not url.startswith("data:")] == [address]
+    assert page.locator("script, [onerror]").count() == 0
+    assert page.locator(".lost h3").first.inner_text().startswith(HOSTILE)
+    assert page.locator(".segment bdi").inner_text() == HOSTILE[:55]
+    assert HOSTILE in page.locator(".lost li").first.get_attribute("title")
+    assert page.evaluate("[...document.images].map(image => image.naturalWidth)") == [40] * 30
+    assert page.evaluate("document.documentElement.scrollWidth") == width
+    ink = page.evaluate("getComputedStyle(document.querySelector('h1')).color")
+    assert (int(re.search(r"\d+", ink)[0]) > 128) == (scheme == "dark")
+    bar, margin, zero = (page.locator(f".zoned .{part}").bounding_box() for part in ("range", "margin", "zero"))
+    assert 0 < bar["x"] < bar["x"] + bar["width"] < margin["x"] < zero["x"] < width
+
+
+def test_a_notebook_shows_the_verdict_and_keeps_its_own_styles(shop, new_page):
+    result = shop(HARMED, segments=pl.DataFrame({"query": list(HARMED), "kind": HOSTILE[:55]}), out=None)
+    page = new_page(offline=True)
+    page.set_content('<h1 class="card" id="own">Mine</h1>')
+    style = "id => ['fontSize', 'padding', 'color'].map(name => getComputedStyle(document.querySelector(id))[name])"
+    before = page.evaluate(style, "#own")
+    page.evaluate("html => document.body.insertAdjacentHTML('beforeend', html)", result._repr_html_())
+    assert page.evaluate(style, "#own") == before
+    assert page.evaluate(style, ".verdict .badge") == ["15px", "3px 14px", "rgb(187, 45, 42)"]
+    assert " ".join(page.locator(".verdict h1, .rider").all_inner_texts()) == result.headline
+
+
+def test_any_other_result_shows_its_summary_in_a_notebook(shop):
+    shop(HARMED, out="<i>run")
+    result = relgauge.audit("<i>run", size=10)
+    assert BeautifulSoup(result._repr_html_(), "html.parser").pre.get_text() == result.summary()
+
+
+def test_an_item_is_shown_as_its_market_has_it():
+    items = pl.DataFrame({"item_id": list("aaab"), "market": ["de", None, "fr", "de"], "title": list("1234")})
+    pairs = pl.DataFrame({"item_id": list("aabc"), "market": ["fr", "it", "fr", "fr"]})
+    assert item_rows(items, pairs)["title"].to_list() == ["3", "2", "4", None]
+
+
+@given(st.lists(st.floats(-1, 50), min_size=3, max_size=3).map(sorted), st.floats(0, 0.99))
+def test_the_axis_holds_the_interval_zero_and_the_margin(ends, margin):
+    low, lift, high = ends
+    axis = Axis.around([Span(lift, low, high)], margin)
+    assert all(0 < axis.at(value) < 100 for value in (*ends, 0, -margin))
+    assert 2 <= len(axis.ticks()) <= 8
+    for place, label in axis.ticks():
+        assert axis.at(float(label.rstrip("%")) / 100) == pytest.approx(place, abs=0.011)
