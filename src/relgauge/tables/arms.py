@@ -69,7 +69,7 @@ def _logged_with_hits(frame: pl.DataFrame, table: Table) -> pl.DataFrame:
     if logged.is_empty():
         raise InputError(f"{table.name} has no hit lists. Use it as a log, and replay it with `relgauge collect`")
     if logged.height < searches.height:
-        tell(f"{table.name}: {searches.height - logged.height:,} searches were logged without hits, and are left out.")
+        tell(f"{table.name}: {searches.height - logged.height:,} records have no first page of hits, and are left out.")
     return logged
 
 

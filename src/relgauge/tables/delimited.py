@@ -73,7 +73,9 @@ def _cells(body: str, header: Header, name: str, first: int) -> pl.DataFrame:
     # Databases write tab-separated text with no quoting, so there a quote may be part of the query.
     with suppress(InputError):
         cells = _parse(body, header, name, first, quoted=True)
-        if cells.height >= body.count("\n", 0, -1) + 1 or not _is_regular(body, header, quoted=False):
+        # One query's opening quote and another's inch mark would swallow the rows between them.
+        spans_lines = cells.width > 1 and cells.height <= body.count("\n", 0, -1)
+        if not (spans_lines and _is_regular(body, header, quoted=False)):
             return cells
     return _parse(body, header, name, first, quoted=False)
 

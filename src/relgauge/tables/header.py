@@ -3,7 +3,7 @@
 import csv
 import io
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 from relgauge.tables.shapes import Renames, Shape, candidates
@@ -16,14 +16,14 @@ NO_SEPARATOR = "\x1f"
 class Header:
     names: list[str]
     lines: int  # from the top of the file to the header's end
-    complete: bool  # has every required column
-    merit: tuple[int, ...]
+    complete: bool = False  # has every required column
+    merit: tuple[int, ...] = (-1,)
     separator: str = ","
 
 
 def best_header(rows: Sequence[Sequence[str | None]], shape: Shape, renames: Renames, separator: str = ",") -> Header:
     """The first row that names the most of our columns."""
-    best = Header([], 0, False, (-1,), separator)
+    best = Header([], 0, separator=separator)
     for number, row in enumerate(rows, 1):
         names = [(cell or "").strip() for cell in row]
         found = candidates([name for name in names if len(name) < 100], shape, renames)
@@ -45,7 +45,7 @@ def find_header(head: str, shape: Shape, renames: Renames) -> Header:
             headers.append(best_header(rows, shape, renames, separator))
     best = max(headers, key=lambda header: header.merit)
     # In a file of one column, a comma is part of the query.
-    return best if len(best.names) > 1 else Header(best.names, best.lines, best.complete, best.merit, NO_SEPARATOR)
+    return best if len(best.names) > 1 else replace(best, separator=NO_SEPARATOR)
 
 
 def _cells(line: str, separator: str) -> list[str]:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
@@ -23,17 +24,18 @@ _TITLES = ("title", "name", "product_title", "product_name")
 _NOT_CONTENT = re.compile(
     r"(.*[_. -])?(ids?|sku|gtin|ean|upc|uuid|url|uri|link|path|slug|price|cost|currency|stock|inventory|availability"
     r"|date|time|timestamp|at|count|score|rank|position|rating|ratings|embedding|vector|image|images|thumbnail|thumb)"
-    r"|price[_. -].*|p[1-5]|query|their .*"
+    r"|remarks?|comments?|price[_. -].*|p[1-5]|query|their .*"
 )
 _ABOUT_THE_RATING = re.compile(
     r".*(label|comment|note|reason|rationale|explanation|judge|query).*|problem|split|arm|stratum|segment|interest"
 )
+_PICTURE = r"(?i)\.(jpe?g|png|webp|avif|gif)(\?\S*)?\W*$"
 _NOT_WORDS = r"(?i)^(\w+://\S+|[\d\s.,:/+%$€£¥-]+|\d{4}-\d\d-\d\dT\S+|true|false|nan|null|\\N)$"
 
 
 def read_items(source: Source, ids: Iterable[str] | None, *, columns: Sequence[str] = ()) -> pl.DataFrame:
     """item_id, [market], image, then text columns, for `ids` alone (None for all). The rest never enters memory."""
-    table = open_table(source, ITEMS, columns)
+    table = _with_image_column(open_table(source, ITEMS, columns))
     keys = table.present("item_id", "market")
     rows = table.rows.drop(column for column in table.others if column not in _text_columns(table))
     wanted = None if ids is None else pl.Series("item_id", ids if isinstance(ids, pl.Series) else list(ids), pl.String)
@@ -50,6 +52,30 @@ def read_items(source: Source, ids: Iterable[str] | None, *, columns: Sequence[s
     if items.select(keys).is_duplicated().any():
         items = _one_row_an_item(items, keys, table)
     return items
+
+
+def _with_image_column(table: Table) -> Table:
+    """Pictures under a name that we do not know would be judged unseen, so they are found by their values."""
+    if "" in table.renames.get("image", ()):
+        return table
+    head = table.collect(table.rows.head(100))
+    if stored := [name for name in head.select(pl.col(pl.Binary)).columns if "image" in name and head[name].count()]:
+        raise InputError(f"{table.name} holds pictures as bytes in {stored[0]!r}. Save them as files, and give paths")
+    if table.has("image"):
+        return table
+    firsts = (head[name].list.first() if head[name].dtype == pl.List else head[name] for name in table.others)
+    found = [
+        values.name
+        for values in firsts
+        if values.dtype == pl.String and values.str.contains(_PICTURE).sum() > values.count() / 2
+    ]
+    if len(found) > 1:
+        raise InputError(f"{table.name}: {listed(found)} could each be image. Choose with --columns image={found[0]}")
+    if not found:
+        return table
+    others = [name for name in table.others if name != found[0]]
+    rows = table.rows.rename({found[0]: "image"})
+    return replace(table, rows=rows, others=others, theirs=table.theirs | {"image": found[0]})
 
 
 def text_fields(row: Mapping[str, Any]) -> "Fields":
@@ -81,7 +107,7 @@ def _loosely(ids: pl.Expr) -> pl.Expr:
         .str.strip_chars_start(" \t\u00a0'0")
         .str.strip_chars_end()
         .str.strip_suffix(".0")
-        .str.normalize("NFC")
+        .str.normalize("NFKC")
     )
 
 

@@ -11,7 +11,7 @@ from relgauge.tables.parsed import ROW
 from relgauge.tables.shapes import LOG, QUERIES, REQUESTS, SAMPLE, SEGMENTS, listed, plain
 from relgauge.tables.source import Source
 from relgauge.tables.table import Table, open_table
-from relgauge.tables.values import as_text, with_keys, with_queries
+from relgauge.tables.values import as_text, flattened, with_keys, with_queries
 
 _NOT_A_COUNT = re.compile(r".*(id|time|timestamp|date|day|hour|week|month|year|user|session|score)|ts")
 
@@ -72,8 +72,9 @@ def read_requests(source: Source, fields: Iterable[str] = (), *, columns: Sequen
             found = listed([*table.theirs.values(), *table.others])
             raise InputError(f"the engine's file uses {{{{{field}}}}}, but {table.name} has only {found}")
         wanted[field] = known[plain(field)]
-    frame = table.collect(table.rows.select(ROW, **wanted))
-    return with_queries(with_keys(frame, table, *wanted), table).drop(ROW)
+    frame = with_keys(table.collect(table.rows.select(ROW, **wanted)), table, *table.theirs)
+    frame = flattened(with_queries(frame, table).drop(ROW))
+    return frame.with_columns(as_text(frame[field], table).fill_null("") for field in wanted.keys() - table.theirs)
 
 
 def scan_log(source: Source, *, columns: Sequence[str] = ()) -> pl.LazyFrame:

@@ -140,7 +140,7 @@ def match(header: Sequence[str], shape: Shape, renames: Renames, table: str) -> 
         if not names and ours in shape.required:
             raise InputError(
                 f"{table} has no {ours} column. {shape.name.capitalize()} needs {', '.join(shape.required)}; found "
-                f"{listed(header) or 'no columns'}. Name yours with --columns {ours}=NAME"
+                f"{listed(header) or 'no columns'}. Name yours with --columns {ours}=NAME, or add a header row"
             )
         # One option serves all of a command's tables, so a name that this one lacks is an error only if it is a slip.
         for theirs in () if names else renames.get(ours, ()):

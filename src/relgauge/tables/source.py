@@ -1,22 +1,20 @@
 """Where a table comes from: a file, a folder of parts, object storage, or memory."""
 
-import atexit
 import glob
 import hashlib
 import os
 import re
-import shutil
-import tempfile
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from typing import IO, Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 from urllib.parse import unquote
 
 import polars as pl
 
 from relgauge.errors import InputError
+from relgauge.tables.scratch import copied
 
 _URL = re.compile(r"[a-z][a-z0-9+]+://", re.IGNORECASE)
 _DECOMPRESSORS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma", ".zst": "backports.zstd"}
@@ -67,7 +65,10 @@ def folder_of(source: Source) -> str:
 def digest(source: Source) -> str:
     """A hash of the content, whatever the file is called."""
     if not is_file(source):
-        return hashlib.sha256(in_memory(source).collect().write_ndjson().encode()).hexdigest()
+        running = hashlib.sha256()
+        for batch in in_memory(source).with_columns(pl.col(pl.Binary).bin.encode("hex")).collect_batches():
+            running.update(batch.write_ndjson().encode())
+        return running.hexdigest()
     hashes = []
     for part in parts_of(source):
         with part.path.open("rb") as file:
@@ -99,7 +100,11 @@ def _from_pandas(column: Any) -> pl.Series:
 
 def parts_of(source: Source) -> list[Part]:
     name = name_of(source)
-    path = _downloaded(str(source)) if is_url(str(source)) else Path(str(source)).expanduser()
+    path = Path(str(source)).expanduser()
+    if is_url(str(source)):
+        from relgauge.tables.remote import download
+
+        path = download(str(source), name)
     if path.is_file():
         return [Part(path, name, {})]
     if path.is_dir():
@@ -142,38 +147,18 @@ def unpacked(part: Part) -> list[Part]:
 def _unpack(path: Path, _version: int) -> list[Path]:
     if path.suffix.lower() != ".zip":
         with import_module(_DECOMPRESSORS[path.suffix.lower()]).open(path) as file:
-            return [_copied(file, path.stem)]
+            return [copied(file, path.stem)]
     import zipfile
 
     with zipfile.ZipFile(path) as archive:
         members = [name for name in sorted(archive.namelist()) if not name.endswith("/") and _is_data(Path(name))]
         if not members:
             raise ValueError("it holds no file")
-        return [_copied(archive.open(name), Path(name).name) for name in members]
+        return [copied(archive.open(name), Path(name).name) for name in members]
 
 
 @cache
 def _spooled(pipe: Path) -> Path:
     # A pipe can be read once, and a source is both read and hashed.
     with pipe.open("rb") as file:
-        return _copied(file, pipe.name)
-
-
-@cache
-def _downloaded(url: str) -> Path:
-    from relgauge.tables.remote import download
-
-    return download(url, name_of(url), _scratch())
-
-
-def _copied(file: IO[bytes], name: str) -> Path:
-    path = _scratch() / name
-    with path.open("wb") as copy:
-        shutil.copyfileobj(file, copy, 1 << 20)
-    return path
-
-
-def _scratch() -> Path:
-    folder = tempfile.mkdtemp(prefix="relgauge-")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return Path(folder)
+        return copied(file, pipe.name)

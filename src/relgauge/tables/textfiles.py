@@ -7,15 +7,17 @@ import polars as pl
 from relgauge.errors import InputError
 from relgauge.result import tell
 from relgauge.tables import delimited, trec
-from relgauge.tables.header import find_header
+from relgauge.tables.header import Header, find_header
 from relgauge.tables.parsed import Parsed
 from relgauge.tables.shapes import ITEMS, LOG, QUERIES, REQUESTS, Renames, Shape
 from relgauge.tables.source import Part
 
 STREAM_ABOVE_BYTES = 128 << 20
 _HEAD_BYTES = 1 << 18
-_JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*[\[\]{"])')
-_ID_AND_TEXT = re.compile(r"\s*\S*\d\S* *\t[^\t\n]*(\n|$)")  # MS MARCO's queries and passages, which have no header
+_JSON_START = re.compile(r'(\s*(//|#).*\n)?\s*(\{\s*["}]|\[\s*[\[\]{"])')
+_ID_AND_TEXT = re.compile(
+    r"\s*\S*\d\S* *\t[^\t\n]*\t?\r?(\n|$)"
+)  # MS MARCO's queries and passages, which have no header
 
 
 def decode(data: bytes, name: str) -> str:
@@ -39,6 +41,8 @@ def read_text(part: Part, shape: Shape, renames: Renames) -> Parsed:
         text = file.read(_HEAD_BYTES).decode("utf-8-sig", "replace") if streamed else decode(file.read(), part.name)
     if "\n" not in text[:_HEAD_BYTES] and not streamed:
         text = text.replace("\r", "\n")
+    if text.startswith("```") and not streamed:  # copied from a chat or a README
+        text = re.sub(r"(?m)^```.*", "", text)
     head = text[:_HEAD_BYTES]
     if not head.strip():
         raise InputError(f"{part.name} is empty")
@@ -50,15 +54,8 @@ def read_text(part: Part, shape: Shape, renames: Renames) -> Parsed:
     if not header.complete and not streamed and (fields := trec.fields_of(head)):
         return trec.read_trec(text, fields, part.name)
     if not header.complete and shape in (QUERIES, ITEMS) and _ID_AND_TEXT.match(head):
-        pairs = pl.col("line").str.splitn("\t", 2).struct.rename_fields(["id", "text"]).struct.unnest()
-        return Parsed(_lines(part, text, streamed).select(pairs))
+        header = Header(["id", "text"], lines=0, separator="\t")
     is_list = shape in (LOG, REQUESTS) and part.path.suffix.lower() == ".txt" and "\t" not in head
     if is_list and not (header.complete and (header.lines == 1 or header.merit[0] > 1)):
-        return Parsed(_lines(part, text, streamed).rename({"line": "query"}))
+        return Parsed(pl.scan_lines(part.path if streamed else text.encode(), name="query", glob=False))
     return delimited.scan_cells(part, header) if streamed else delimited.read_cells(text, header, part.name)
-
-
-def _lines(part: Part, text: str, streamed: bool) -> pl.LazyFrame:
-    if streamed:
-        return pl.scan_lines(part.path, glob=False)
-    return pl.Series("line", [text]).str.split("\n").explode().to_frame().lazy()

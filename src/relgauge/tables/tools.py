@@ -114,6 +114,13 @@ def _ubi(parsed: Parsed, bare: dict[str, str], shape: Shape, renames: Renames) -
         rows = rows.filter(pl.col(bare["action_name"]).is_null())
     hits = [bare[name] for name in _UBI_HITS if name in bare]
     # UBI's `query` is the engine's request, and `query_id` names one search.
+    if "query" in bare and "item_id" in shape.required:
+        # A request for facets alone has an empty list, and a later page does not start at rank 1.
+        size, start = (
+            pl.col(bare["query"]).cast(pl.String).str.json_path_match(f"$.{key}") for key in ("size", "from")
+        )
+        first_page = size.ne_missing("0") & (start.fill_null("0") == "0")
+        rows = rows.with_columns(pl.when(first_page).then(name).alias(name) for name in hits)
     rows = rows.drop(bare[name] for name in ("query", "_id") if name in bare)
     if "query_id" in bare and "search_id" not in bare and "search_id" not in renames:
         rows = rows.rename({bare["query_id"]: "search_id"})

@@ -9,9 +9,10 @@ from relgauge.tables.parsed import ROW, Parsed
 
 _RUN = ("query", "", "item_id", "rank", "score", "arm")
 _QRELS = ("query", "", "item_id", "label")
+_LAYOUTS = {_RUN: "6 fields: qid Q0 docno rank score tag", _QRELS: "4 fields: qid 0 docno label"}
 _NUMBER = r"[-+]?[\d.]+(e[-+]?\d+)?"
 _LINES = {
-    _RUN: re.compile(rf"\S+\s+\S+\s+\S+\s+{_NUMBER}\s+{_NUMBER}\s+\S+", re.IGNORECASE),
+    _RUN: re.compile(rf"\S+\s+(\S+\s+\S+\s+{_NUMBER}\s+{_NUMBER}\s+\S+|Q0(\s+\S+){{3,}})", re.IGNORECASE),
     _QRELS: re.compile(rf"\S+\s+(Q?[\d.]+)\s+\S+\s+{_NUMBER}", re.IGNORECASE),
 }
 
@@ -30,7 +31,7 @@ def read_trec(text: str, fields: tuple[str, ...], name: str) -> Parsed:
         frame = _split(tidy.item(), fields).filter(pl.col("query").is_not_null())
         wrong = frame.filter(pl.col("surplus").is_not_null() | pl.col(fields[-1]).is_null())
         if wrong.height:
-            raise InputError(f"{name}, line {wrong[ROW][0]}: expected the {len(fields)} fields of its first TREC line")
+            raise InputError(f"{name}, line {wrong[ROW][0]}: a TREC line has {_LAYOUTS[fields]}, and no space in any")
     return Parsed(frame.filter(~pl.col("query").str.starts_with("#")).drop("", "surplus").lazy(), "trec")
 
 

@@ -8,7 +8,7 @@ import polars as pl
 
 from relgauge.errors import InputError
 from relgauge.tables.parsed import MAX_FIELD_BYTES, MAX_KEY_BYTES
-from relgauge.tables.table import Table
+from relgauge.tables.table import Table, reading
 
 FORMULA = r"^('*[=+\-@\t\r\uff1d\uff0b\uff0d\uff20])"
 """A cell that a spreadsheet would run. CSV is written with an apostrophe before it, and read without."""
@@ -18,14 +18,15 @@ _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 
 
 def as_text(values: pl.Series, table: Table) -> pl.Series:
-    """Text without the differences that nobody can see: space at its ends, and how an accent is encoded."""
+    """Text without the differences that nobody can see: space at its ends, and how spaces and accents are encoded."""
     if values.dtype.is_float():  # pandas turns a column of integers into floats as soon as one is missing
         values = values.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
     elif values.dtype.is_nested():
         raise InputError(
             f"{table.name}: {table.theirs.get(values.name, values.name)} must hold single values, not lists"
         )
-    values = values.cast(pl.String)
+    with reading(table.name):
+        values = values.cast(pl.String)
     # An arm names each query many times in a row.
     runs = values.filter(values.ne_missing(values.shift())) if values.name == "query" else values
     suspects = runs.filter(runs.str.contains(_UNTIDY)).unique()
@@ -36,6 +37,7 @@ def as_text(values: pl.Series, table: Table) -> pl.Series:
 
 def _tidied(values: pl.Series, table: Table) -> pl.Series:
     values = values.str.replace_all(r"^[\s\x00\ufeff]+|[\s\x00]+$", "").str.normalize("NFC")
+    values = values.str.replace_all(r"[\u00a0\u202f]", " ")
     if table.parsed.kind == "cells":
         values = values.str.replace(f"^'{FORMULA[1:]}", "$1")
     return values.replace("", None)
@@ -85,6 +87,18 @@ def with_queries(frame: pl.DataFrame, table: Table, *needing: str) -> pl.DataFra
     if frame.is_empty():
         raise InputError(f"{table.name} has no rows")
     return frame
+
+
+def flattened(frame: pl.DataFrame) -> pl.DataFrame:
+    """Lists and objects as JSON in a cell."""
+
+    def as_json(column: pl.Series) -> pl.Series:
+        cells = [
+            None if cell is None else json.dumps(cell, ensure_ascii=False, default=str) for cell in column.to_list()
+        ]
+        return pl.Series(column.name, cells, pl.String)
+
+    return frame.with_columns(as_json(column) for column in frame if column.dtype.is_nested())
 
 
 def listed_in(cell: str) -> list[str] | None:

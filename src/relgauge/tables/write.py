@@ -1,6 +1,5 @@
 """Tables back out, in the format that the file's name asks for."""
 
-import json
 import os
 from pathlib import Path
 
@@ -8,19 +7,33 @@ import polars as pl
 
 from relgauge.errors import InputError
 from relgauge.files import replacing
-from relgauge.tables.values import FORMULA
+from relgauge.tables.values import FORMULA, flattened
 
 _SUFFIXES = (".csv", ".tsv", ".parquet", ".jsonl", ".ndjson", ".json", ".xlsx", ".csv.gz", ".tsv.gz", ".jsonl.gz")
 _SHEET_ROWS = 1_048_575
 _SHEET_CELL = 32_767
 
 
-def check_writable(path: str | os.PathLike[str]) -> str:
-    """The path's format. Call it before long work, so that a bad name does not waste it."""
+def check_local(path: str | os.PathLike[str]) -> Path:
     if "://" in str(path):
         raise InputError("results are written to this machine: give a local path, and copy the file afterwards")
-    if Path(path).is_dir():
+    if (local := Path(path).expanduser()).is_dir():
         raise InputError(f"{path} is a folder: give the name of a file")
+    return local
+
+
+def refuse_replacing(out: str | os.PathLike[str], *inputs: object) -> None:
+    for path in inputs:
+        if (
+            isinstance(path, str | os.PathLike)
+            and Path(path).expanduser().resolve() == Path(out).expanduser().resolve()
+        ):
+            raise InputError(f"--out would replace {out}, which the command also uses. Name another file")
+
+
+def check_writable(path: str | os.PathLike[str]) -> str:
+    """The path's format. Call it before long work, so that a bad name does not waste it."""
+    check_local(path)
     for suffix in _SUFFIXES:
         if str(path).lower().endswith(suffix):
             return suffix
@@ -40,23 +53,15 @@ def write_table(frame: pl.DataFrame, path: str | os.PathLike[str], *, bom: bool 
             case ".json":
                 frame.write_json(draft)
             case ".xlsx":
-                _write_sheet(_flat(frame), draft)
+                _write_sheet(flattened(frame), draft)
             case kind:
-                _inert(_flat(frame)).write_csv(
+                _inert(flattened(frame)).write_csv(
                     draft,
                     include_bom=bom,
                     separator="\t" if kind == ".tsv" else ",",
                     compression="gzip" if packed else "uncompressed",
                     check_extension=False,
                 )
-
-
-def _flat(frame: pl.DataFrame) -> pl.DataFrame:
-    def as_json(column: pl.Series) -> pl.Series:
-        cells = [None if cell is None else json.dumps(cell, ensure_ascii=False) for cell in column.to_list()]
-        return pl.Series(column.name, cells, pl.String)
-
-    return frame.with_columns(as_json(column) for column in frame if column.dtype.is_nested())
 
 
 def _inert(frame: pl.DataFrame) -> pl.DataFrame:

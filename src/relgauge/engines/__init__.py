@@ -1,0 +1,1 @@
+"""Replaying queries against a search engine."""

@@ -1,0 +1,120 @@
+"""An engine's file: the request to send for a row, and where the answer keeps its hits."""
+
+import base64
+import json
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+from urllib.parse import parse_qs
+
+import httpx
+
+from relgauge.engines.hits import HitReader
+from relgauge.engines.secrets import Secrets
+from relgauge.engines.template import OTHER_TOOLS_QUERY, SLOT, Row, filled
+from relgauge.errors import InputError
+from relgauge.tables.jsonfiles import parse_json
+from relgauge.tables.shapes import listed
+from relgauge.tables.textfiles import decode
+
+EngineFile: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
+
+_DIALECTS = {"opensearch": "opensearch", "elasticsearch": "opensearch", "solr": "solr", "json": "json"}
+_REQUEST = {"url": str, "method": str, "params": dict, "headers": dict, "body": dict | list}
+_LOGIN = {"username": str, "password": str}
+_ANSWER = {"hits": str, "id": str, "fields": dict}
+_KEYS: dict[str, Any] = {"engine": str, **_REQUEST, **_LOGIN, "verify": bool | str, **_ANSWER}
+
+
+class Engine:
+    def __init__(self, file: EngineFile, k: int) -> None:
+        self.name = "the engine's settings" if isinstance(file, Mapping) else str(file)
+        settings = _checked(_load(file, self.name), self.name)
+        self.k, self.dialect = k, _DIALECTS[settings["engine"]]
+        self.verify: bool | str = settings.get("verify", True)
+        self._template = _request_template(settings, self.dialect)
+
+        slots = list(SLOT.finditer(json.dumps(self._template, ensure_ascii=False)))
+        self.fields = sorted({slot["field"] for slot in slots} - {None, "k"})
+        if "query" not in self.fields:
+            raise InputError(f"{self.name} never uses the query. Write {{{{query}}}} where its text goes")
+        self.secrets = Secrets({slot["variable"] for slot in slots} - {None}, self.name)
+        self.reader = HitReader(settings, self.dialect, self.name)
+        self.identity = json.dumps([settings, self.secrets.settings, k], sort_keys=True)
+
+        example = self.request(dict.fromkeys(self.fields, "0"))  # faults of the file show before any request is sent
+        credentials = [value.rpartition(" ")[2] for name, value in example.headers.items() if _is_credential(name)]
+        self.secrets.add([*credentials, example.url.password, settings.get("password", "")])
+        self.host = self.secrets.out_of_message(example.url.netloc.decode())
+
+    def parts(self, row: Row) -> dict[str, Any]:
+        return filled(self._template, {**row, "k": str(self.k)}, self.dialect)
+
+    def request(self, row: Row) -> httpx.Request:
+        parts = self.parts(row)
+        try:
+            url = httpx.URL(parts["url"])
+            if url.scheme not in ("http", "https") or not url.host:
+                raise httpx.InvalidURL("it must start with http:// or https://")
+            headers = httpx.Headers({"user-agent": "relgauge", "accept": "application/json", "accept-encoding": "gzip"})
+            if "username" in parts or url.username:
+                login = f"{parts.get('username', url.username)}:{parts.get('password', url.password)}"
+                headers["authorization"] = "Basic " + base64.b64encode(login.encode()).decode()
+            headers.update({name: str(value) for name, value in parts.get("headers", {}).items()})
+            method = parts.get("method", "POST" if "body" in parts else "GET")
+            # Not built by a client, which would carry one search's cookies, and so its A/B bucket, into the next.
+            url = url.copy_merge_params(parts["params"]) if parts["params"] else url
+            return httpx.Request(method, url, headers=headers, json=parts.get("body"))
+        except (httpx.InvalidURL, ValueError) as error:
+            raise InputError(f"{self.name} gives no valid request: {self.secrets.out_of_message(str(error))}") from None
+
+
+def _is_credential(header: str) -> bool:
+    return any(word in header for word in ("auth", "key", "token", "cookie", "secret"))
+
+
+def _load(file: EngineFile, name: str) -> Any:
+    if isinstance(file, Mapping):
+        text = json.dumps(dict(file))
+    elif not Path(file).expanduser().is_file():
+        raise InputError("--engine names no file. It takes a TOML file with the engine's url and request")
+    else:
+        text = decode(Path(file).expanduser().read_bytes(), name)
+    text = OTHER_TOOLS_QUERY.sub("{{query}}", text)
+    if text.lstrip().startswith("{"):
+        return parse_json(text, name)
+    try:
+        return json.loads(json.dumps(tomllib.loads(text), default=str))  # TOML has dates, and a request has not
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{name} is not valid TOML: {error}") from None
+
+
+def _checked(settings: dict[str, Any], name: str) -> dict[str, Any]:
+    if isinstance(settings.get("body"), str):
+        try:
+            settings["body"] = parse_json(settings["body"], f"{name}: body")
+        except InputError as error:
+            raise InputError(f'{error}. A placeholder stands in quotes, as in "{{{{query}}}}"') from None
+    if unknown := settings.keys() - _KEYS.keys():
+        raise InputError(f"{name} has the unknown key {listed(sorted(unknown))}. The keys are {', '.join(_KEYS)}")
+    if wrong := [key for key, value in settings.items() if not isinstance(value, _KEYS[key])]:
+        raise InputError(f"{name}: {wrong[0]} cannot be a {type(settings[wrong[0]]).__name__}")
+    settings["engine"] = settings.get("engine", "").lower()
+    if settings["engine"] not in _DIALECTS or "url" not in settings:
+        raise InputError(f"{name} needs a url, and engine = one of {listed(_DIALECTS)}")
+    return settings
+
+
+def _request_template(settings: dict[str, Any], dialect: str) -> dict[str, Any]:
+    template = {key: settings[key] for key in (*_REQUEST, *_LOGIN) if key in settings}
+    # The URL's own parameters need the same escapes as the others.
+    template["url"], _, pairs = settings["url"].partition("?")
+    template["params"] = parse_qs(pairs, keep_blank_values=True) | settings.get("params", {})
+    if dialect == "solr":
+        template["params"] |= {"rows": "{{k}}", "wt": "json"}
+    elif dialect == "opensearch" and not template["url"].rstrip("/").endswith("/template"):
+        template["params"].pop("size", None)
+        template["body"] = dict(template.get("body", {})) | {"size": "{{k}}"}
+    return template

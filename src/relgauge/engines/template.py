@@ -1,0 +1,89 @@
+"""Placeholders in an engine's request. Whatever a row holds, it reaches the engine as text and never as syntax."""
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+from urllib.parse import quote
+
+from relgauge.errors import InputError
+from relgauge.tables.jsonfiles import parse_json
+
+Row: TypeAlias = Mapping[str, str]
+Escape: TypeAlias = Callable[[str], str]
+Keys: TypeAlias = tuple[str, ...]  # where a value stands, such as ("body", "query", "match", "title")
+
+# One pass fills both kinds, so that a query such as ${HOME} is never looked up.
+SLOT = re.compile(
+    r"\{\{\s*(?P<field>[^{}|\"]+?)\s*(?:\|\s*(?P<filter>\w+)\s*)?\}\}|\$\{(?P<variable>[A-Z_][A-Z0-9_]*)\}"
+)
+OTHER_TOOLS_QUERY = re.compile(r"%SearchText%|#\$query##")  # the Workbench's and Quepid's
+
+
+def lucene(text: str) -> str:
+    return re.sub(r"""[-+&|!(){}\[\]^"~*?:\\/=]|(?<!\S)(?=(AND|OR|NOT)(?!\S))""", r"\\\g<0>", text)
+
+
+def _query_string(text: str) -> str:
+    return lucene(re.sub("[<>]", " ", text))  # no backslash keeps these two from starting a range
+
+
+def _pattern(text: str) -> str:
+    return re.sub(r"[^\w\s]", r"\\\g<0>", text)
+
+
+def _url_part(text: str) -> str:
+    return quote(text, safe="").replace(".", "%2E")
+
+
+def _header(text: str) -> str:
+    return re.sub(r"[^ -~]+", lambda unfit: quote(unfit[0]), text)
+
+
+_FILTERS: dict[str, Escape] = {"raw": str, "json": str, "lucene": lucene}
+
+
+def filled(value: Any, row: Row, dialect: str, keys: Keys = ()) -> Any:
+    """A part of the request, with each placeholder filled as its place needs."""
+    if isinstance(value, dict):
+        return {_text(key, row, "json", keys): filled(part, row, dialect, (*keys, key)) for key, part in value.items()}
+    if isinstance(value, list):
+        return [filled(part, row, dialect, keys) for part in value]
+    if not isinstance(value, str):
+        return value
+    whole = SLOT.fullmatch(value)
+    if whole and keys[0] == "body" and (whole["filter"] == "json" or whole["field"] == "k"):
+        return parse_json(row[whole["field"]] or "null", f"the value of {whole[0]}")
+    return _text(value, row, dialect, keys)
+
+
+def _text(template: str, row: Row, dialect: str, keys: Keys) -> str:
+    def value(slot: re.Match[str]) -> str:
+        if slot["variable"]:
+            return os.environ[slot["variable"]].strip()
+        if slot["filter"] and slot["filter"] not in _FILTERS:
+            raise InputError(f"{slot[0]} has an unknown filter. The filters are {', '.join(_FILTERS)}")
+        text = row[slot["field"]]
+        if slot["filter"]:
+            text = _FILTERS[slot["filter"]](text)
+        elif slot["field"] != "k":
+            text = _syntax(dialect, keys, template[: slot.start()], slot[0])(text)
+        return _url_part(text) if keys == ("url",) else _header(text) if keys[:1] == ("headers",) else text
+
+    return SLOT.sub(value, template)
+
+
+def _syntax(dialect: str, keys: Keys, before: str, slot: str) -> Escape:
+    """The escape for the language that the engine reads at this place."""
+    if dialect == "json" or keys[0] not in ("params", "body"):
+        return str
+    if dialect == "solr":
+        if re.search(r"\{![^}]*$", SLOT.sub("", before)):
+            raise InputError(f"{slot} stands inside Solr's {{!...}}. Give it a parameter of its own, and write v=$name")
+        return lucene
+    parent, key = keys[-2:] if len(keys) > 1 else ("", "")
+    if key == "script" or (key in ("source", "inline") and (parent == "body" or "script" in parent)):
+        raise InputError(f"{slot} stands inside a script, where it would run. Pass it in the script's params")
+    if keys == ("params", "q") or (key == "query" and parent.endswith("query_string")):
+        return _query_string
+    return _pattern if {"wildcard", "regexp"} & {*keys} else str
