@@ -45,7 +45,7 @@ def test_the_summary_says_what_the_terminal_says(shop):
     written = Path("run/summary.md").read_text(encoding="utf-8")
     page = rendered(written)
     assert written == result.markdown() + "\n"
-    assert seen(page.h2) == "Search relevance: harmed, 1 segment harmed"
+    assert seen(page.h2) == "Search relevance: harmed overall, 1 segment harmed"
     assert seen(page.p) == result.headline
     assert [seen(note) for note in page.select("li")] == [note.replace("`", "") for note in result.notes]
     assert f"kind: {name}" in map(seen, page.select("td"))

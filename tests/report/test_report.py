@@ -1,5 +1,6 @@
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
@@ -12,6 +13,7 @@ from PIL import Image
 import relgauge
 from relgauge.experiment.run import open_run
 from relgauge.experiment.sheet import audit_pairs
+from relgauge.judges.protocol import JudgeSpec
 from relgauge.report.axis import Axis, Span
 from relgauge.report.cards import item_rows
 from relgauge.report.ranks import grades_by_rank
@@ -53,7 +55,7 @@ def test_a_harmed_segment_is_marked_and_gets_examples(shop):
     result = shop(lists, segments=kinds)
     page = read()
     assert result.verdict == "improved"
-    assert texts(page, ".verdict .badge") == ["Improved", "2 segments harmed"]
+    assert texts(page, ".verdict .badge") == ["Improved overall", "2 segments harmed"]
     assert texts(page, ".segment > :first-child") == ["shoes harmed", "hats harmed", "bags"]
     assert texts(page, ".lost h2") == ["Queries that lost most", "Queries that lost most in kind: hats"]
 
@@ -113,6 +115,15 @@ def test_a_personalised_log_shows_one_list_of_each_arm(shop):
     relgauge.compare(arm("ab", "ba"), arm("cd", "dc"), labels=labels, log=log, out="run")
     assert sorted(texts(read(), ".mover li p")) == list("abcd")
     assert "one list of each arm is shown" in texts(read(), ".mover header")[0]
+
+
+def test_a_blind_judge_is_shown_as_one_and_its_folder_stays_private(shop):
+    judge = SimpleNamespace(batch_pairs=64, grade=lambda cases: np.eye(5)[[3 for case in cases for _ in case.queries]])
+    shop(HARMED, labels=None, judge=JudgeSpec(str(Path("all-fours").absolute()), {}, lambda: judge))
+    page = read()
+    assert texts(page, ".badge") == ["Inconclusive", "Failed", "Not validated"]
+    assert texts(page, "#judge td")[0] == "all-fours"
+    assert not any(str(Path.cwd()) in Path("run", name).read_text("utf-8") for name in ("report.html", "summary.md"))
 
 
 def test_several_treatments_get_an_index(shop):

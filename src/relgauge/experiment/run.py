@@ -78,7 +78,7 @@ def write_run(
     run.state.mkdir(parents=True, exist_ok=True)
     # Without its manifest a run cannot be opened, so one that was killed here is never read half old and half new.
     manifest.unlink(missing_ok=True)
-    for stale in ("result.json", "corrected.json", "corrected.html", "corrected.md"):
+    for stale in ("result.json", "report.html", "summary.md", "corrected.json", "corrected.html", "corrected.md"):
         (folder / stale).unlink(missing_ok=True)
     tables = {name: getattr(experiment, name) for name in _TABLES} | {"labels": run.labels, "items": items}
     tables["couples"] = None if graded.draw is None else draw_table(graded.draw)

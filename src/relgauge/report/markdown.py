@@ -53,7 +53,8 @@ def comparisons_markdown(results: Comparisons) -> str:
 
 
 def _verdict(result: Comparison) -> str:
-    return ", ".join(filter(None, [overview.VERDICTS[result.verdict].lower(), overview.harmed_segments(result)]))
+    verdict, harmed = overview.VERDICTS[result.verdict].lower(), overview.harmed_segments(result)
+    return f"{verdict} overall, {harmed}" if harmed else verdict
 
 
 def _sentence(text: str) -> str:
