@@ -47,6 +47,7 @@ def train(
     epochs: Annotated[float | None, "passes over the pairs (default: from their number)"] = None,
     learning_rate: Annotated[float | None, "the peak learning rate (default: from the model)"] = None,
     full: Annotated[bool, "tune all the language model's layers, not LoRA adapters"] = False,
+    no_teacher: Annotated[bool, "give a small VLM no practice pairs graded by SigLIP 2"] = False,
     guideline: Annotated[str | Path | None, "a text file that tells a VLM what makes a result relevant"] = None,
     image_size: Annotated[int | None, "the pixels a side that a VLM sees"] = None,
     captioner: Annotated[str | None, "the image-to-text model that describes pictures to a text encoder"] = None,
@@ -60,6 +61,7 @@ def train(
     started = time.monotonic()
     target, plain = Path(out).expanduser().resolve(), Path(merged).expanduser().resolve() if merged else None
     _check_options(target, plain, epochs, learning_rate)
+    seed = whole(seed, "--seed", 0, 2**32)
     rows, used_scale = read_labels_and_scale(labels, scale, columns=columns)
     held_rows = None if holdout is None else read_labels(holdout, used_scale, columns=columns)
     text = None if guideline is None else read_guideline(Path(guideline))
@@ -68,9 +70,7 @@ def train(
     kind, weights = describe_base(base)
     if kind != "vlm" and (plain or processes.are_several()):
         raise InputError(f"--merged and training in several processes are for a VLM, which {base} is not")
-    options = Options(
-        base, epochs, learning_rate, full, text, image_size, precision, captioner, whole(seed, "--seed", 0)
-    )
+    options = Options(base, epochs, learning_rate, full, text, image_size, precision, captioner, no_teacher, seed)
 
     with closing(Images(headers)) as images:
         examples, left_out = make_examples(rows, used_scale, items, columns, images)

@@ -24,6 +24,7 @@ class Options:
     image_size: int | None = None
     precision: str | None = None
     captioner: str | None = None
+    no_teacher: bool = False
     seed: int = 0
 
     def refuse(self, trainer: str, *names: str) -> None:

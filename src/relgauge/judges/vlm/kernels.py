@@ -32,29 +32,6 @@ class PackedLinear(nn.Module):
         return torch.ops.mkldnn._linear_pointwise(inputs, self._weight, self._bias, *self._ending)
 
 
-class FrozenLinear(nn.Module):
-    """For training around it: gradients pass through, by a second copy of the weight in the kernel's order."""
-
-    def __init__(self, linear: nn.Linear) -> None:
-        super().__init__()
-        self.weight, self.bias = linear.weight, linear.bias
-        self._there, self._back = PackedLinear(linear.weight, linear.bias), PackedLinear(linear.weight.T, None)
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        return _Through.apply(inputs, self._there, self._back)
-
-
-class _Through(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, inputs: Tensor, there: PackedLinear, back: PackedLinear) -> Tensor:
-        context.back = back
-        return there.forward(inputs)
-
-    @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
-        return context.back.forward(gradients[0]), None, None
-
-
 def pack_linears(module: nn.Module) -> None:
     """For inference alone: the module can be neither trained nor saved afterwards."""
     for parent in list(module.modules()):

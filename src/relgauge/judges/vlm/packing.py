@@ -1,4 +1,4 @@
-"""Prompts as a tree, laid out in one row with no padding: the guideline, then each item followed by its queries.
+"""Prompts as a tree, laid out in one row with no padding between them: the guideline, then each item followed by its queries.
 
 In that order a token sees an earlier one exactly when it lies inside the earlier one's subtree, so one number a token
 (where its subtree ends) describes the whole attention mask.
@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 
 BLOCK = 64  # tokens that share one list of keys
-_PAD_KEYS = 16  # few distinct shapes, since kernels are compiled for each
+# Lengths are rounded up to these, since a CPU kernel is compiled, and kept in memory, for each distinct shape.
+_ROUND_TOKENS, _ROUND_KEYS = 16, 32
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,10 @@ def pack(trunk: Sequence[int], branches: Sequence[Branch], *, trunk_is_known: bo
             positions.append(_text_positions(after_item, len(query)))
             answers.append(len(tokens) - 1)
     first = len(trunk) if trunk_is_known else 0
+    filler = (first - total) % _ROUND_TOKENS if branches else 0  # nothing sees these but themselves
+    tokens += [0] * filler
+    ends += range(total + 1, total + filler + 1)
+    positions.append(_text_positions(0, filler))
     arrays = (
         np.array(tokens[first:]),
         np.hstack(positions)[:, first:],
@@ -110,7 +115,7 @@ def _blocks(ends: np.ndarray, first: int) -> tuple[np.ndarray, np.ndarray]:
     total = len(ends)
     starts = np.arange(first, total, BLOCK)
     lists = [np.flatnonzero(ends[: start + BLOCK] > start) for start in starts]
-    width = -(-max(map(len, lists)) // _PAD_KEYS) * _PAD_KEYS
+    width = -(-max(map(len, lists)) // _ROUND_KEYS) * _ROUND_KEYS
     keys = np.full((len(starts), width), -1)
     for row, found in zip(keys, lists, strict=True):
         row[: len(found)] = found

@@ -9,7 +9,7 @@ from relgauge.errors import InputError
 
 Outcome = TypeVar("Outcome")
 
-_CPU_TOKENS = {False: 256, True: 768}  # in scoring and in training: more would no longer be faster
+_CPU_TOKENS = {False: 256, True: 1152}  # in scoring and in training: more would no longer be faster
 _FEWEST_TOKENS, _MOST_TOKENS = 256, 16_384
 _TOKENS_A_PICTURE = 512
 

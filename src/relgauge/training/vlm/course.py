@@ -6,6 +6,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice, tee
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -18,8 +19,8 @@ from relgauge.files import replacing
 from relgauge.judges.progress import Progress
 from relgauge.result import tell
 from relgauge.training import processes
-from relgauge.training.calibration import cross_entropy, fit_temperature
-from relgauge.training.vlm.head import starting_rows
+from relgauge.training.calibration import cross_entropy
+from relgauge.training.vlm.head import calibrated_rows, starting_rows
 from relgauge.training.vlm.lessons import Lessons
 from relgauge.training.vlm.optimiser import Optimiser
 from relgauge.training.vlm.plan import Group, Plan
@@ -40,6 +41,16 @@ class Recipe:
     seed: int
 
 
+class Best(NamedTuple):
+    """The checkpoint that did best on the held-out pairs."""
+
+    step: Tensor
+    loss: Tensor
+    rows: Tensor  # its head, calibrated
+    mean_state: Tensor
+    logits: Tensor
+
+
 class Course:
     """Every process takes a share of each step's items, and all hold the same weights."""
 
@@ -47,10 +58,10 @@ class Course:
         self._student, self._training, self._held_out = student, training, held_out
         self._state, self._recipe = processes.join(), recipe
         self._latest, self._best = scratch / "latest.safetensors", scratch / "best.safetensors"
-        self.plan = Plan(training.examples.table["key"], recipe.pairs_a_step, recipe.epochs, recipe.seed)
+        self.plan = Plan(training.examples.table, recipe.pairs_a_step, recipe.epochs, recipe.seed)
 
-    def run(self) -> int:
-        """Leave the student with the weights that did best on the held-out pairs, and return their step."""
+    def run(self) -> Best:
+        """Leave the student with the weights that did best on the held-out pairs."""
         optimiser, total = self._start(), self.plan.steps
         checks = {-(-total * number // CHECKS) for number in range(1, CHECKS + 1)}
         steps, again = tee(self.plan.shuffled(optimiser.step))
@@ -68,12 +79,9 @@ class Course:
                     save_at = time.monotonic() + max(_SECONDS_AT_RISK, 20 * (time.monotonic() - started))
         self._state.wait_for_everyone()
         best = load_file(self._best)
-        optimiser.take(best["exact"])
-        return int(best["step"])
-
-    def held_out_states(self) -> Tensor:
-        plan = Plan(self._held_out.examples.table["key"], _PAIRS_A_READING, 1, 0)
-        return self._states(self._held_out, plan.in_order())[1]
+        optimiser.take(best.pop("exact"))
+        self._state.wait_for_everyone()  # the first process goes on to remove that file
+        return Best(**best)
 
     def _start(self) -> Optimiser:
         student, resuming = self._student, self._latest.exists()
@@ -90,14 +98,16 @@ class Course:
 
     def _check(self, optimiser: Optimiser) -> None:
         """By cross-entropy after calibration, which is steadier than QWK on a few hundred pairs."""
-        logits = (self.held_out_states() @ self._student.head.detach().cpu().T).numpy()
-        targets = self._held_out.examples.targets
-        loss = cross_entropy(logits / fit_temperature(logits, targets), targets)
+        plan = Plan(self._held_out.examples.table, _PAIRS_A_READING, 1, 0)
+        states, targets = self._states(self._held_out, plan.in_order())[1], self._held_out.examples.targets
+        rows = calibrated_rows(self._student.head.detach().cpu(), states, torch.tensor(targets))
+        logits = states @ rows.T
+        loss = cross_entropy(logits.numpy(), targets)
         self._tell(f"Step {optimiser.step:,} of {self.plan.steps:,}: held-out cross-entropy {loss:.4f}")
         if self._state.is_main_process and loss < self._best_loss():
             with replacing(self._best) as draft:
-                figures = {"step": torch.tensor(optimiser.step), "loss": torch.tensor(loss)}
-                save_file({"exact": optimiser.exact, **figures}, draft)
+                best = Best(torch.tensor(optimiser.step), torch.tensor(loss), rows, states.mean(0), logits)
+                save_file({"exact": optimiser.exact, **best._asdict()}, draft)
 
     def _best_loss(self) -> float:
         if not self._best.exists():

@@ -1,5 +1,6 @@
 """`train` on Qwen3-VL or SmolVLM."""
 
+import math
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -16,12 +17,14 @@ from relgauge.judges.vlm.trained import OWN_BASE
 from relgauge.judges.vlm.wording import FOR_TRAINING
 from relgauge.judges.weights import locate, model_files
 from relgauge.training import processes
+from relgauge.training.examples import Examples
 from relgauge.training.task import Fitted, Options, Task
+from relgauge.training.vlm import adapters, teacher
 from relgauge.training.vlm.course import Course, Recipe
 from relgauge.training.vlm.lessons import Lessons
-from relgauge.training.vlm.student import LORA_SCALE, Student
+from relgauge.training.vlm.student import Student
 
-_SMALL_MODEL = 1024  # the widest language model that gets the higher learning rate
+_SMALL_MODEL = 1024  # the widest language model that gets a teacher and the higher learning rate
 
 
 def fit(task: Task) -> Fitted:
@@ -32,19 +35,22 @@ def fit(task: Task) -> Fitted:
     if reader is None:
         raise InputError(f"{options.base} can judge but cannot be trained: --base takes a Qwen3-VL or SmolVLM model")
     _refuse_unreadable(reader, task)
+    is_small, pairs = reader.head.shape[1] <= _SMALL_MODEL, len(task.training)
+    epochs = options.epochs or (3 if pairs < 20_000 else 2 if pairs < 200_000 else 1)
+    examples = _with_practice(task, epochs, setup.precision) if is_small and not options.no_teacher else task.training
     torch.manual_seed(options.seed)  # the adapters' first values, which all processes must share
     student = Student(reader, task.training.levels, full=options.full)
-    training, held_out = (Lessons(reader, part, task.scratch / "features") for part in (task.training, task.held_out))
+    training, held_out = (Lessons(reader, part, task.scratch / "features") for part in (examples, task.held_out))
     for lessons in (held_out, training):
         lessons.keep_features(student.workers, student.room, state)
         state.wait_for_everyone()
-    recipe = choose_recipe(task, reader.head.shape[1])
+    rate = options.learning_rate or (4e-4 if is_small else 1e-4) / (10 if options.full else 1)
+    recipe = Recipe(epochs, rate, pairs_a_step(pairs + (len(examples) - pairs) / math.ceil(epochs)), options.seed)
     course = Course(student, training, held_out, recipe, task.scratch)
-    best_step = course.run()
-    states = course.held_out_states()
+    best = course.run()
     is_local = Path(options.base).expanduser().is_dir()
     if state.is_main_process:
-        student.save(task.folder, states.mean(0))
+        student.save(task.folder, best.rows, best.mean_state)
         if is_local:
             (task.folder / OWN_BASE).mkdir()
             for file in model_files(setup.folder):
@@ -52,24 +58,27 @@ def fit(task: Task) -> Fitted:
     settings = {
         "method": "full" if options.full else "lora",
         "revision": None if is_local else setup.folder.name,
-        "lora_scale": LORA_SCALE,
+        "lora_scale": adapters.SCALE,
         "question": setup.wording.question,
         "answers": setup.wording.answers,
     }
-    notes = {"method": settings["method"], **vars(recipe), "steps": course.plan.steps, "best_step": best_step}
-    logits = (states @ student.head.detach().cpu().T).numpy()
-    return Fitted(logits, settings, setup.wording.guideline, setup.image_size, notes)
+    notes = {"method": settings["method"], **vars(recipe), "steps": course.plan.steps, "best_step": int(best.step)}
+    notes["practice_pairs"] = len(examples) - pairs
+    return Fitted(best.logits.numpy(), settings, setup.wording.guideline, setup.image_size, notes)
 
 
-def choose_recipe(task: Task, width: int) -> Recipe:
-    options, pairs = task.options, len(task.training)
-    rate = (4e-4 if width <= _SMALL_MODEL else 1e-4) / (10 if options.full else 1)
-    return Recipe(
-        epochs=options.epochs or (3 if pairs < 20_000 else 2 if pairs < 200_000 else 1),
-        learning_rate=options.learning_rate or rate,
-        pairs_a_step=int(np.clip(2 ** round(np.log2(np.sqrt(pairs) / 2)), 8, 256)),
-        seed=options.seed,
-    )
+def pairs_a_step(pairs_an_epoch: float) -> int:
+    return int(np.clip(2 ** round(math.log2(0.7 * pairs_an_epoch**0.5)), 8, 256))
+
+
+def _with_practice(task: Task, epochs: float, precision: str) -> Examples:
+    if (pupils := teacher.teachable(task.training)) is None:
+        return task.training
+    file, state = task.scratch / "practice.parquet", processes.join()
+    if state.is_main_process and not file.exists():
+        teacher.write_practice(pupils, math.ceil(epochs), task.options.seed, precision, file)
+    state.wait_for_everyone()
+    return teacher.with_practice(task.training, file)
 
 
 def _setup(options: Options) -> Setup:

@@ -1,32 +1,45 @@
-"""Where the label tokens start: on the line from the model's own No to its Yes, cut where the labels cut it."""
+"""The label tokens' rows of the output matrix: where they start, and their calibration.
+
+An output matrix has no bias, so the direction that all states share stands in for one. A tuned judge is then still a
+plain language model.
+"""
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-_DOUBT = 0.05  # keeps the fit finite for a level that the sample lacks, or that it separates cleanly
-
 
 def starting_rows(no_and_yes: Tensor, states: Tensor, targets: Tensor) -> Tensor:
-    """[levels, width]. An output matrix has no bias, so the direction that all states share stands in for one."""
-    mean = states.mean(0)
-    constant = mean / mean.square().sum()
+    """[levels, width]: on the line from the model's own No to its Yes, cut where the labels cut it."""
     leaning = no_and_yes[1] - no_and_yes[0]
-    leaning = leaning - (mean @ leaning) * constant
+    leaning = leaning - (states.mean(0) @ leaning) * constant(states.mean(0))
     leaning = leaning / (states @ leaning).square().mean().sqrt().clamp(min=0.1)
-    places = torch.linspace(-1, 1, targets.shape[1])
-    slope, cuts = torch.zeros((), requires_grad=True), torch.zeros_like(places, requires_grad=True)
+    return _refitted(torch.outer(torch.linspace(-1, 1, targets.shape[1]), leaning), states, targets, doubt=0.05)
 
-    def rows() -> Tensor:
-        return torch.outer(slope * places, leaning) + torch.outer(cuts, constant)
+
+def calibrated_rows(rows: Tensor, states: Tensor, targets: Tensor) -> Tensor:
+    """Practice pairs, and the last few steps, leave some levels more likely than people find them."""
+    return _refitted(rows, states, targets, doubt=2.0)
+
+
+def constant(mean_state: Tensor) -> Tensor:
+    """The row whose logit is about 1 for every prompt."""
+    return mean_state / mean_state.square().sum()
+
+
+def _refitted(rows: Tensor, states: Tensor, targets: Tensor, doubt: float) -> Tensor:
+    """Stretched, and with each level shifted. `doubt` holds them back where few pairs speak."""
+    shared = constant(states.mean(0))
+    logits, ones = states @ rows.T, states @ shared
+    changes = torch.zeros(1 + len(rows), requires_grad=True)
 
     def cost() -> Tensor:
         search.zero_grad()
-        loss = functional.cross_entropy(states @ rows().T, targets, reduction="sum")
-        loss = (loss + _DOUBT * (slope.square() + cuts.square().sum())) / len(states)
+        moved = (1 + changes[0]) * logits + torch.outer(ones, changes[1:])
+        loss = functional.cross_entropy(moved, targets) + doubt * changes.square().sum() / len(states)
         loss.backward()
         return loss
 
-    search = torch.optim.LBFGS([slope, cuts], max_iter=50, line_search_fn="strong_wolfe")
+    search = torch.optim.LBFGS([changes], max_iter=50, line_search_fn="strong_wolfe")
     search.step(cost)
-    return rows().detach()
+    return ((1 + changes[0]) * rows + torch.outer(changes[1:], shared)).detach()

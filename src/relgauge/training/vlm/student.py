@@ -2,11 +2,8 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import torch
-from peft import LoraConfig, get_peft_model
-from peft.tuners.lora import LoraLayer
 from safetensors.torch import save_file
 from torch import Tensor, nn
 from torch.nn import functional
@@ -16,15 +13,8 @@ from relgauge.judges.vlm.reader import Reader
 from relgauge.judges.vlm.room import Room
 from relgauge.judges.vlm.trained import HEAD, LAYERS
 from relgauge.judges.vlm.workers import Workers
+from relgauge.training.vlm.adapters import add_adapters
 from relgauge.training.vlm.lessons import Lesson
-
-LORA_RANK, LORA_SCALE = 16, 2.0
-
-
-def lora_config(model: Any, language: Any) -> LoraConfig:
-    """Every linear layer of the language model."""
-    prefix = next(name for name, module in model.named_modules() if module is language)
-    return LoraConfig(r=LORA_RANK, lora_alpha=int(LORA_RANK * LORA_SCALE), target_modules=rf"{prefix}\..*_proj")
 
 
 class Student:
@@ -35,8 +25,7 @@ class Student:
         if full:
             family.language.layers.requires_grad_(True)
         else:
-            config = lora_config(family.model, family.language)
-            self._adapted = get_peft_model(family.model, config, autocast_adapter_dtype=False)
+            self._adapted = add_adapters(family.model, family.language)
         self._named = {name: weight for name, weight in family.model.named_parameters() if weight.requires_grad}
         self.head = nn.Parameter(reader.head.new_zeros(levels, reader.head.shape[1]))
         self.weights: list[Tensor] = [*self._named.values(), self.head]
@@ -44,9 +33,6 @@ class Student:
         self.room = Room.on(self.device, family.language.config, training=True)
         if kernels.is_supported(family.vision):
             kernels.speed_up_vision(family.vision)
-            for layer in list(family.language.modules()):
-                if isinstance(layer, LoraLayer):
-                    layer.base_layer = kernels.FrozenLinear(layer.base_layer)
 
     def states(self, lessons: Sequence[Lesson]) -> tuple[Tensor, Tensor]:
         """The lessons' rows, and for each the state whose product with the head is its logits."""
@@ -73,9 +59,9 @@ class Student:
 
         return self.room.run(attempt)
 
-    def save(self, folder: Path, mean_state: Tensor) -> None:
+    def save(self, folder: Path, rows: Tensor, mean_state: Tensor) -> None:
         (folder / HEAD).parent.mkdir(exist_ok=True)
-        save_file({"rows": self.head.detach().clone(), "mean_state": mean_state}, folder / HEAD)
+        save_file({"rows": rows, "mean_state": mean_state}, folder / HEAD)
         if self._adapted is None:
             save_file({name: weight.detach() for name, weight in self._named.items()}, folder / LAYERS)
         else:

@@ -1,0 +1,96 @@
+"""Practice pairs for a small VLM: training pictures under other training queries, graded by SigLIP 2.
+
+SigLIP 2 matches pictures to words better than a few thousand labels can teach, and it errs in other places than the
+VLM does. Its grades are fitted to the training labels. It sees no item text, so it grades only items that have none.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+from sklearn.preprocessing import normalize
+
+from relgauge.files import replacing
+from relgauge.judges.batches import batches
+from relgauge.judges.default.encoder import Runner
+from relgauge.judges.default.models import PHOTO_MODEL, SIDE
+from relgauge.judges.default.photo_model import PhotoModel
+from relgauge.judges.default.signals import as_seen
+from relgauge.judges.ordinal import fit_ordinal
+from relgauge.judges.progress import Progress
+from relgauge.judges.weights import locate
+from relgauge.result import tell
+from relgauge.training.examples import Examples
+
+PAIRS_TO_TEACH = range(200, 10_000)  # with fewer its own fit is loose, and with more the labels suffice
+PRACTICE_A_LABEL = 1.5  # in each epoch
+_LEAST_GAIN = 0.15  # of the labels' entropy; under it, they are about something that SigLIP does not see
+
+
+def teachable(examples: Examples) -> Examples | None:
+    pictures_alone = examples.where((pl.col("fields") == "{}") & pl.col("digest").is_not_null())
+    return pictures_alone if len(examples) < PAIRS_TO_TEACH.stop and len(pictures_alone) in PAIRS_TO_TEACH else None
+
+
+def write_practice(examples: Examples, epochs: int, seed: int, precision: str, file: Path) -> None:
+    model, pictures = PhotoModel(locate(*PHOTO_MODEL), Runner(precision)), []
+    queries = examples.table["query"].unique().sort().to_list()
+    with closing(Progress("Teacher", len(examples), "pair")) as progress:
+        for cases in batches(examples.cases(SIDE), PAIRS_TO_TEACH.stop, 32):
+            pictures.append(model.embed_pictures([as_seen(case.image) for case in cases if case.image]).numpy())
+            progress.advance(sum(len(case.queries) for case in cases))
+    table = practice(examples, np.vstack(pictures), queries, model.embed_queries(queries).numpy(), epochs, seed)
+    with replacing(file) as draft:
+        table.write_parquet(draft)
+
+
+def with_practice(examples: Examples, file: Path) -> Examples:
+    """A practice pair has the `epoch` that it is for, and a labelled pair has none."""
+    table = pl.concat([examples.table, pl.read_parquet(file)], how="diagonal_relaxed")
+    return replace(examples, table=table.sort("key", maintain_order=True))
+
+
+def practice(
+    examples: Examples, pictures: NDArray, queries: Sequence[str], words: NDArray, epochs: int, seed: int
+) -> pl.DataFrame:
+    """`pictures` has a row for each item, and `words` one for each of `queries`."""
+    items, numbers = examples.table.partition_by("key"), {query: number for number, query in enumerate(queries)}
+    labelled = [[numbers[query] for query in item["query"]] for item in items]
+    inputs = np.vstack([signals[asked] for signals, asked in zip(_signals(pictures, words), labelled, strict=True)])
+    head, shares = fit_ordinal(inputs, examples.targets, np.ones(inputs.shape[1])), examples.targets.mean(axis=0)
+    loss, entropy = -(examples.targets * np.log(head.chances(inputs))).sum(axis=1).mean(), -np.log(shares**shares).sum()
+    parts = [examples.table.clear().with_columns(epoch=pl.lit(None, pl.Int64))]
+    if loss > (1 - _LEAST_GAIN) * entropy:
+        tell("SigLIP 2 explains too little of these labels to teach, so the VLM learns from the labels alone.")
+        return parts[0]
+    random, each = np.random.default_rng(seed), max(1, round(PRACTICE_A_LABEL * len(examples) / len(items)))
+    for item, asked, signals in zip(items, labelled, _signals(pictures, words), strict=True):
+        others = np.delete(np.arange(len(queries)), asked)
+        if count := min(each * epochs, len(others)):
+            # The n-th most alike query has odds of about 1 / n, since most of the others are too easy.
+            others, odds = others[np.argsort(-signals[others, 0])], 1 / np.arange(2, len(others) + 2)
+            drawn = random.permutation(random.choice(others, count, replace=False, p=odds / odds.sum()))
+            parts.append(
+                item[[0] * count].with_columns(
+                    query=pl.Series([queries[number] for number in drawn]),
+                    target=pl.Series(head.chances(signals[drawn]).astype(np.float32)),
+                    epoch=pl.Series(np.arange(count) % epochs, dtype=pl.Int64),
+                )
+            )
+    return pl.concat(parts)
+
+
+def _signals(pictures: NDArray, words: NDArray) -> Iterator[NDArray]:
+    """For each picture, [queries, signals]. The later ones take out what all pictures, or all queries, have in common."""
+    own_words, usual_likeness = normalize(words - words.mean(axis=0)), 10 * words @ pictures.mean(axis=0)
+    for picture, own_picture in zip(pictures, normalize(pictures - pictures.mean(axis=0)), strict=True):
+        likeness = 10 * words @ picture
+        described = normalize([np.exp(4 * likeness) @ own_words])[0]  # the picture, in the words of the queries like it
+        usual = np.full_like(likeness, likeness.mean()), usual_likeness
+        yield np.column_stack(
+            [likeness, likeness.clip(0) ** 2, *usual, 3 * own_words @ own_picture, own_words @ described]
+        )

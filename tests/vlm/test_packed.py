@@ -1,0 +1,141 @@
+"""The packed path against plain transformers, one prompt at a time."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from tiny_vlms import picture, plain_qwen_logits
+from transformers import AutoModelForImageTextToText, AutoProcessor
+
+from relgauge.errors import InputError
+from relgauge.judges.protocol import Case
+from relgauge.judges.vlm import kernels
+from relgauge.judges.vlm.packing import BLOCK, Branch, pack
+from relgauge.judges.vlm.room import Room
+from relgauge.judges.vlm.spec import vlm_spec
+from relgauge.judges.weights import locate
+
+SMOL = "HuggingFaceTB/SmolVLM-256M-Instruct"
+CASES = [
+    Case({"title": ["Red shoe"], "boards": ["shoes", "été"]}, picture(0), ["red shoe", "a blue hat with a brim", "鞋"]),
+    Case({"title": ["No picture"]}, None, ["anything", "else"]),
+    Case({}, picture(1, (64, 128)), ["only a picture"]),
+]
+
+
+def test_qwen_gives_the_logits_of_plain_transformers(qwen):
+    scorer = vlm_spec(str(qwen), image_size=128, precision="float32").load().scorer
+    reader, model = scorer.reader, AutoModelForImageTextToText.from_pretrained(qwen)
+    prompt = reader.prompt
+    expected = [
+        plain_qwen_logits(
+            qwen,
+            model,
+            prompt.guideline,
+            case.image and reader.family.shown(case.image),
+            prompt.item(case.fields) + prompt.query(query),
+        )[reader.answer_ids]
+        for case in CASES
+        for query in case.queries
+    ]
+    assert np.ptp(expected, axis=0).min() > 0.01
+    np.testing.assert_allclose(scorer.logits(CASES), expected, atol=1e-4, rtol=0)
+
+
+def test_smolvlm_gives_the_logits_of_plain_transformers():
+    guideline = "Grade the item from 1 to 5."
+    scorer = vlm_spec(SMOL, guideline=guideline, precision="float32").load().scorer
+    cases = [Case(CASES[0].fields, picture(0, (512, 512)), ["red shoe"]), CASES[1]]
+    model = AutoModelForImageTextToText.from_pretrained(locate(SMOL), dtype=torch.float32)
+    processor = AutoProcessor.from_pretrained(locate(SMOL))
+    expected = []
+    for case in cases:
+        for query in case.queries:
+            after = scorer.reader.prompt.item(case.fields) + f"Query: {query}\nGrade from 1 to 5?"
+            content = [{"type": "text", "text": guideline + "\n"}, {"type": "image"}, {"type": "text", "text": after}]
+            messages = [{"role": "user", "content": content if case.image else content[::2]}]
+            inputs = processor(
+                text=processor.apply_chat_template(messages, add_generation_prompt=True) + " ",
+                images=case.image and [case.image],
+                do_resize=False,
+                do_image_splitting=False,
+                return_tensors="pt",
+            )
+            with torch.no_grad():
+                logits = model(**inputs, logits_to_keep=1).logits[0, -1]
+            expected.append(logits[processor.tokenizer.convert_tokens_to_ids(list("12345"))])
+    np.testing.assert_allclose(scorer.logits(cases), expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(("precision", "rounding"), [("float32", 1e-5), ("bfloat16", 0.02), ("float16", 0.005)])
+def test_a_label_does_not_depend_on_its_batch(qwen, precision, rounding):
+    exact = vlm_spec(str(qwen), image_size=128, precision="float32").load().grade(CASES)
+    judge = vlm_spec(str(qwen), image_size=128, precision=precision).load()
+    alone = [judge.grade([Case(case.fields, case.image, [query])])[0] for case in CASES for query in case.queries]
+    np.testing.assert_allclose(judge.grade(CASES), alone, atol=rounding)
+    np.testing.assert_allclose(alone, exact, atol=rounding)
+
+
+def test_a_picture_is_encoded_once_and_many_queries_are_split(qwen, monkeypatch):
+    judge = vlm_spec(str(qwen), image_size=64, precision="float32").load()
+    family, seen = judge.scorer.reader.family, []
+    encode = family.encode
+    monkeypatch.setattr(family, "encode", lambda pixels: seen.append(len(pixels)) or encode(pixels))
+    queries = [f"query {number}" for number in range(60)]
+    many = judge.grade([Case({}, picture(0), queries), Case({"title": ["same photo"]}, picture(0), ["q"])])
+    np.testing.assert_allclose(judge.grade([Case({}, picture(0), queries[-1:])])[0], many[-2], atol=1e-5)
+    assert sum(seen) == 1
+
+
+@given(
+    st.integers(1, 90), st.lists(st.tuples(st.integers(0, 80), st.lists(st.integers(1, 40), min_size=1, max_size=4)))
+)
+def test_a_token_sees_exactly_its_own_prompt(trunk, items):
+    paths, branches = [()] * trunk, []
+    for item, (length, queries) in enumerate(items):
+        branches.append(Branch([0] * length, [[0] * size for size in queries]))
+        paths += [(item,)] * length + [(item, query) for query, size in enumerate(queries) for _ in range(size)]
+    packed = pack([0] * trunk, branches, trunk_is_known=False, device="cpu")
+    for token in range(0, len(paths), 7):
+        seen = packed.keys[token // BLOCK][packed.visible[token // BLOCK, token % BLOCK]].tolist()
+        assert seen == [n for n in range(token + 1) if paths[token][: len(paths[n])] == paths[n]]
+        assert packed.positions[0, token] == len(seen) - 1
+
+
+@pytest.mark.skipif(not kernels.is_supported(torch.nn.Linear(1, 1).bfloat16()), reason="needs bfloat16 in oneDNN")
+@pytest.mark.parametrize("offset", [0, 25, -25, 400, -400])
+def test_the_vision_attention_holds_for_extreme_scores(offset):
+    query, key, value = torch.randn(3, 2, 80, 16, generator=torch.Generator().manual_seed(0)).bfloat16()
+    query[0, :, 0], key[0, :, 0] = 4, offset
+    expected = torch.nn.functional.scaled_dot_product_attention(query.float(), key.float(), value.float())
+    torch.testing.assert_close(kernels.full_attention(query, key, value, 0.25).float(), expected, atol=0.03, rtol=0)
+
+
+def test_batches_shrink_when_memory_runs_out(qwen, monkeypatch):
+    scorer = vlm_spec(str(qwen), image_size=128, precision="float32").load().scorer
+    cases = [Case({"title": ["words " * 20]}, picture(seed), ["query"]) for seed in range(12)]
+    expected, states, limit = scorer.logits(cases), scorer.reader.states, 700
+
+    def within_limit(branches, *rest):
+        if sum(map(len, branches)) > limit:
+            raise torch.OutOfMemoryError
+        return states(branches, *rest)
+
+    monkeypatch.setattr(scorer.reader, "states", within_limit)
+    scorer.pictures.forget()
+    scorer.room.tokens, scorer.room.pictures = 4096, 8
+    np.testing.assert_allclose(scorer.logits(cases), expected, atol=1e-5)
+    assert (scorer.room.tokens, scorer.room.pictures) == (512, 1)
+    limit = 0
+    with pytest.raises(InputError, match="too little free memory"):
+        scorer.logits(cases)
+
+
+def test_batches_follow_free_memory():
+    class FourBillion:
+        hidden_size, intermediate_size, num_hidden_layers = 2560, 9728, 36
+
+    scoring = [Room.within(free, FourBillion, training=False).tokens for free in (0, 3e9, 70e9)]
+    training = [Room.within(free, FourBillion, training=True).tokens for free in (0, 14e9, 70e9)]
+    assert (scoring, training) == ([256, 2048, 16384], [256, 1024, 4096])
