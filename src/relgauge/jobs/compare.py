@@ -22,7 +22,8 @@ from relgauge.experiment.traffic import Traffic
 from relgauge.stats.estimator import ALPHA
 from relgauge.stats.popularity import CUTS_HELP, THIRDS, Cuts
 from relgauge.tables.items import read_items
-from relgauge.tables.queries import read_log, read_queries, read_sample, read_segments
+from relgauge.tables.logs import read_log
+from relgauge.tables.queries import read_queries, read_sample, read_segments
 from relgauge.tables.source import Source, digest
 
 _DEEPEST_K = 10_000

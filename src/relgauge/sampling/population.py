@@ -9,7 +9,8 @@ from relgauge.experiment.alignment import query_keys, refuse_two_markets, requir
 from relgauge.experiment.build import NO_SEGMENT
 from relgauge.stats.allocation import draw_by_volume
 from relgauge.stats.popularity import CLASSES, Cuts
-from relgauge.tables.queries import read_log, read_segments
+from relgauge.tables.logs import read_log
+from relgauge.tables.queries import read_segments
 from relgauge.tables.shapes import LOG
 from relgauge.tables.source import Source
 from relgauge.tables.table import open_table

@@ -43,7 +43,8 @@ class Table:
             row = frame.row(mask.arg_true()[0], named=True)
             more = f" (and {count - 1:,} more)" if (count := int(mask.sum())) > 1 else ""
             said = re.sub(r"\{(\w+)\}", lambda name: _shown(row[name[1]]) if name[1] in row else name[0], problem)
-            raise InputError(f"{self.name}, row {row[ROW]}{more}: {said}")
+            place = f", row {row[ROW]}" if ROW in row else ""
+            raise InputError(f"{self.name}{place}{more}: {said}")
 
 
 def _shown(value: object) -> str:

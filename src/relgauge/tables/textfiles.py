@@ -21,12 +21,14 @@ _ID_AND_TEXT = re.compile(
 
 
 def decode(data: bytes, name: str) -> str:
+    if data.isascii():  # the import alone takes as long as parsing half a million rows
+        return data.decode()
     from bs4.dammit import UnicodeDammit
 
     # The order is fixed: a byte-order mark, then UTF-8, then what Excel writes in the West.
     decoded = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
     text = decoded.unicode_markup or ""
-    if data and (decoded.contains_replacement_characters or not str(decoded.original_encoding).startswith("utf")):
+    if decoded.contains_replacement_characters or not str(decoded.original_encoding).startswith("utf"):
         # No Western word has four accents in a row, and a judge would grade the garbled text without complaint.
         if decoded.original_encoding != "windows-1252" or re.search(rb"[\x80-\xff]{4}", data):
             raise InputError(f"{name} is not in UTF-8 or Windows' Western encoding. Save it as UTF-8")

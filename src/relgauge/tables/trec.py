@@ -26,17 +26,17 @@ def fields_of(head: str) -> tuple[str, ...] | None:
 def read_trec(text: str, fields: tuple[str, ...], name: str) -> Parsed:
     spaced = text.replace("\t", " ")
     frame = _split(spaced, fields)
-    if frame["surplus"].count() or any(frame[field].has_nulls() for field in fields):
+    if frame["surplus"].count() or any(frame[field].has_nulls() for field in fields if field):
         tidy = pl.Series([spaced]).str.replace_all(r"(?mR)^ *#.*|^ +| +$", "").str.replace_all(" {2,}", " ")
         frame = _split(tidy.item(), fields).filter(pl.col("query").is_not_null())
         wrong = frame.filter(pl.col("surplus").is_not_null() | pl.col(fields[-1]).is_null())
         if wrong.height:
             raise InputError(f"{name}, line {wrong[ROW][0]}: a TREC line has {_LAYOUTS[fields]}, and no space in any")
-    return Parsed(frame.filter(~pl.col("query").str.starts_with("#")).drop("", "surplus").lazy(), "trec")
+    return Parsed(frame.filter(~pl.col("query").str.starts_with("#")).drop("surplus").lazy(), "trec")
 
 
 def _split(text: str, fields: tuple[str, ...]) -> pl.DataFrame:
-    return pl.read_csv(
+    lines = pl.scan_csv(
         text.encode(),
         has_header=False,
         separator=" ",
@@ -45,4 +45,5 @@ def _split(text: str, fields: tuple[str, ...]) -> pl.DataFrame:
         missing_columns="insert",
         extra_columns="ignore",
         truncate_ragged_lines=True,
-    ).with_row_index(ROW, 1)
+    )
+    return lines.drop("").with_row_index(ROW, 1).collect()

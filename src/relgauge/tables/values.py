@@ -61,7 +61,7 @@ def with_keys(frame: pl.DataFrame, table: Table, *columns: str) -> pl.DataFrame:
 
 def _with_ids(frame: pl.DataFrame, table: Table) -> pl.DataFrame:
     ids = pl.col("item_id")
-    if frame["item_id"].str.contains("+", literal=True).any():
+    if frame["item_id"].str.join("").str.contains("+", literal=True).item():
         table.refuse(
             frame,
             ids.str.contains(r"^\d([.,]\d+)?[eE]\+\d\d$"),
