@@ -1,13 +1,15 @@
 """The VLM judge against tuned transformers: the same prompts and pictures, in turns, from files to logits.
 
     python benchmarks/vlm_speed.py DATA/flickr
+    python benchmarks/vlm_speed.py DATA/shop --random Qwen3-VL-4B/config.json
 
 The folder holds `items.csv` (item_id, image, any text) and `control.csv` (query, item_id). Needs no table library.
 """
 
 import argparse
-import csv
+import json
 import statistics
+import tempfile
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -16,33 +18,15 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image
-from transformers import AutoProcessor
+from plain_vlm import SMOLVLM, Item, Prompts, read_items
+from random_vlm import save_qwen
 
-from relgauge.judges.hardware import choose_device, number_type
-from relgauge.judges.protocol import Case
+from relgauge.judges.hardware import choose_device
 from relgauge.judges.vlm.judge import load_judge
 from relgauge.judges.vlm.loading import load_model
-from relgauge.judges.vlm.prompt import Prompt
 from relgauge.judges.vlm.spec import Setup, choose_image_size
+from relgauge.judges.vlm.wording import GUIDELINE
 from relgauge.judges.weights import locate
-
-Item = tuple[dict[str, list[str]], Path, list[str]]  # text, picture, queries
-
-
-def read_items(folder: Path, count: int, queries_each: int) -> list[Item]:
-    with (folder / "items.csv").open(encoding="utf-8") as file:
-        rows = list(csv.DictReader(file))[:count]
-    with (folder / "control.csv").open(encoding="utf-8") as file:
-        queries = list(dict.fromkeys(row["query"] for row in csv.DictReader(file)))
-    return [
-        (
-            {name: [text] for name, text in row.items() if text and name not in ("item_id", "image")},
-            folder / row["image"],
-            [queries[(number * queries_each + n) % len(queries)] for n in range(queries_each)],
-        )
-        for number, row in enumerate(rows)
-    ]
 
 
 class Ours:
@@ -51,52 +35,31 @@ class Ours:
 
     def __call__(self, items: Sequence[Item]) -> np.ndarray:
         self.scorer.pictures.forget()
-        step = max(1, self.scorer.batch_pairs // len(items[0][2]))
+        step = max(1, self.scorer.batch_pairs // len(items[0].queries))
         batches = (items[first : first + step] for first in range(0, len(items), step))
-        return np.vstack([self.scorer.logits([self.case(item) for item in batch]) for batch in batches])
-
-    @staticmethod
-    def case(item: Item) -> Case:
-        return Case(item[0], Image.open(item[1]).convert("RGB"), item[2])
+        return np.vstack([self.scorer.logits([item.case() for item in batch]) for batch in batches])
 
 
 class Transformers:
-    """One tile a picture, resized once; no cache; the last position's logits alone; prompts sorted by length."""
+    """In bfloat16, with no cache, the last position's logits alone, and prompts sorted by length."""
 
     def __init__(self, setup: Setup, ours: Ours) -> None:
         self.model, self.reader = load_model(setup), ours.scorer.reader
-        self.processor = AutoProcessor.from_pretrained(setup.folder, padding_side="left")
-        self.prompt = Prompt(self.processor.tokenizer, setup.wording)
-        self.options = {"do_resize": False}
-        if hasattr(self.processor, "image_seq_len"):
-            self.processor.image_seq_len = (setup.image_size // self.reader.family.step) ** 2
-            self.options |= {"do_image_splitting": False, "max_image_size": {"longest_edge": setup.image_size}}
+        self.prompts = Prompts(self.reader, setup)
 
     @torch.inference_mode()
     def __call__(self, items: Sequence[Item], batch: int, attention: str) -> np.ndarray:
         self.model.set_attn_implementation(attention)
-        pairs = []
-        for item in items:
-            picture = self.reader.family.shown(Ours.case(item).image)
-            pairs += [(self.text(item[0], query), [picture]) for query in item[2]]
-        order = np.argsort([len(text) for text, _ in pairs])
-        logits = np.empty((len(pairs), len(self.reader.answer_ids)), dtype=np.float32)
+        prompts = [prompt for item in items for prompt in self.prompts.of(item.case())]
+        order = np.argsort([len(tokens) for tokens, _ in prompts])
+        logits = np.empty((len(prompts), len(self.reader.answer_ids)), dtype=np.float32)
         for first in range(0, len(order), batch):
             rows = order[first : first + batch]
-            texts, pictures = map(list, zip(*(pairs[row] for row in rows), strict=True))
-            inputs = self.processor(text=texts, images=pictures, padding=True, return_tensors="pt", **self.options)
-            output = self.model(**inputs.to(self.model.device), use_cache=False, logits_to_keep=1)
+            inputs = self.prompts.batch([prompts[row] for row in rows])
+            inputs = {name: tensor.to(self.model.device) for name, tensor in inputs.items()}
+            output = self.model(**inputs, use_cache=False, logits_to_keep=1)
             logits[rows] = output.logits[:, -1, self.reader.answer_ids].float().cpu().numpy()
         return logits
-
-    def text(self, fields: dict[str, list[str]], query: str) -> str:
-        content = [
-            {"type": "text", "text": self.prompt.guideline},
-            {"type": "image"},
-            {"type": "text", "text": self.prompt.item(fields) + self.prompt.query(query)},
-        ]
-        text = self.processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)
-        return text + self.reader.family.answer_lead
 
 
 def timed(work: Callable[[], np.ndarray]) -> tuple[float, np.ndarray]:
@@ -106,11 +69,11 @@ def timed(work: Callable[[], np.ndarray]) -> tuple[float, np.ndarray]:
     return len(logits) / (time.perf_counter() - start), logits
 
 
-def matrix_peak(precision: str) -> float:
-    """The best rate of any large product, in operations a second."""
+def matrix_peak() -> float:
+    """The best rate of any large bfloat16 product, in operations a second."""
     device, best = choose_device(), 0.0
     for side in (2048, 4096) if device.type == "cpu" else (4096, 8192, 16384):
-        matrix = torch.randn(side, side).to(device, number_type(precision))
+        matrix = torch.randn(side, side).to(device, torch.bfloat16)
         for _ in range(6):
             start = time.perf_counter()
             torch.nn.functional.linear(matrix, matrix)[0, 0].item()
@@ -128,12 +91,12 @@ def needed_operations(theirs: Transformers, items: Sequence[Item]) -> float:
     per_token = sum(size for name, size in shapes.items() if "_model.layers." in name)
     per_token *= 1 - 1 / text.num_hidden_layers  # the last layer is needed at the answers alone
     per_key = 2 * text.num_hidden_layers * text.num_attention_heads * text.head_dim
-    total = 0.0
-    for case in map(Ours.case, items):
+    layers, total = getattr(vision, "depth", None) or vision.num_hidden_layers, 0.0
+    for case in map(Item.case, items):
         grid = reader.family.grid(case.image)
         branch = reader.branch(case.fields, grid, [reader.query_tokens(query) for query in case.queries])
         patches = len(branch.picture) * (reader.family.step // vision.patch_size) ** 2
-        total += patches * (per_patch + 2 * patches * vision.hidden_size * vision.num_hidden_layers)
+        total += patches * (per_patch + 2 * patches * vision.hidden_size * layers)
         total += len(branch.picture) * per_picture_token + len(branch) * per_token
         trunk, item = len(reader.trunk), len(branch.item)
         total += per_key * item * (trunk + item / 2)
@@ -155,21 +118,30 @@ def main() -> None:
     on_cpu = choose_device().type == "cpu"
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--model", default="HuggingFaceTB/SmolVLM-256M-Instruct")
+    parser.add_argument("--model", default=SMOLVLM)
+    parser.add_argument("--random", type=Path, help="a Qwen3-VL config.json, to build with random weights")
     parser.add_argument("--image-size", type=int, default=512)
     parser.add_argument("--precision", default="bfloat16")
     parser.add_argument("--pairs", type=int, default=18 if on_cpu else 720, help="in each round")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--batches", type=int, nargs="+", default=[1, 2, 4, 8] if on_cpu else [16, 32, 64, 128])
     options = parser.parse_args()
+    if options.random is None:
+        return race(locate(options.model), options)
+    texts = [GUIDELINE, *map(str, read_items(options.folder, options.pairs, 3))]
+    with tempfile.TemporaryDirectory() as folder:
+        race(save_qwen(Path(folder), json.loads(options.random.read_bytes()), texts, torch.bfloat16), options)
 
-    model = locate(options.model)
-    setup = Setup(model, options.precision, choose_image_size(model, options.image_size))
-    ours = Ours(setup)
-    theirs = Transformers(setup, ours)
-    print(f"guideline: {len(theirs.prompt.tokens(theirs.prompt.guideline))} tokens; pictures: {setup.image_size} px")
+
+def race(model: Path, options: argparse.Namespace) -> None:
+    size = choose_image_size(model, options.image_size)
+    ours = Ours(Setup(model, options.precision, size))
+    theirs = Transformers(Setup(model, "bfloat16", size), ours)
+    first = read_items(options.folder, 1, 1)[0].case()
+    grid = theirs.reader.family.grid(first.image)
+    print(f"guideline: {len(theirs.reader.trunk)} tokens; first picture: {grid[0] * grid[1]} tokens")
     batch, attention = tune(theirs, options.folder, options.batches)
-    peak = matrix_peak(options.precision)
+    peak = matrix_peak()
     print(f"best: batch {batch}, {attention}; matrix peak: {peak / 1e9:,.0f} GFLOP/s")
     ours(read_items(options.folder, 4, 1))
     for queries_each in (1, 3):

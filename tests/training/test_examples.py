@@ -16,6 +16,7 @@ from relgauge.tables.labels import Scale, read_labels
 from relgauge.training.calibration import fit_temperature
 from relgauge.training.examples import Examples, apart_from, check_enough, hold_out, make_examples
 from relgauge.training.vlm.plan import Plan
+from relgauge.training.vlm.teacher import practice
 
 ITEMS = pl.DataFrame({"item_id": ["1", "2"], "title": ["Shoe", "Hat"], "description": ["Leather", "Wool"]})
 
@@ -61,6 +62,11 @@ def test_a_label_keeps_its_item_as_it_was_and_gone_items_are_counted(tmp_path):
     assert list(left_out.values()) == [1]
     alone = examples_of(table, items=None)[0].table
     assert json.loads(alone.filter(query="renamed")["fields"][0]) == {"title": ["Old shoe"]}
+
+
+def test_a_column_that_the_catalogue_lacks_cannot_give_the_label_away():
+    examples, _ = examples_of([{"query": "q", "item_id": "1", "label": 5, "verdict_in_words": "Perfect"}])
+    assert next(examples.cases(None)).fields == {"title": ["Shoe"], "description": ["Leather"]}
 
 
 def test_labels_that_cannot_teach_are_refused():
@@ -113,3 +119,22 @@ def test_calibration_undoes_overconfidence():
     random = np.random.default_rng(0)
     logits = random.normal(0, 1.5, (4000, 4))
     assert fit_temperature(3 * logits, random.multinomial(1, level_chances(logits))) == pytest.approx(3, rel=0.06)
+
+
+def test_the_teacher_grades_new_pairs_as_the_labels_would_or_not_at_all():
+    random, queries = np.random.default_rng(0), [f"q{number:02}" for number in range(60)]
+    pictures, words = (np.eye(5)[np.arange(count) % 5] * 0.2 + random.normal(0, 0.01, (count, 5)) for count in (50, 60))
+    pairs = [(item, query) for item in range(50) for query in random.choice(60, 6, replace=False)]
+
+    def taught(labels):
+        rows = {"key": [item for item, _ in pairs], "query": [queries[query] for _, query in pairs]}
+        table = pl.DataFrame(rows | {"target": np.eye(2, dtype=np.float32)[labels]})
+        return practice(Examples(table, None), pictures, queries, words, epochs=2, seed=0)
+
+    table = taught([int(item % 5 == query % 5) for item, query in pairs])
+    new = [(item, queries.index(query)) for item, query in table.select("key", "query").rows()]
+    assert len(set(new) - set(pairs)) == 900
+    assert table["target"].to_numpy().argmax(axis=1).tolist() == [item % 5 == query % 5 for item, query in new]
+    epoch = np.concatenate([rows for step in Plan(table, 64, 1, 0).shuffled() for rows in step])
+    assert table[epoch]["epoch"].to_list() == [0] * 450
+    assert taught(random.integers(0, 2, len(pairs))).is_empty()

@@ -20,6 +20,7 @@ from relgauge.judges.images import Images
 from relgauge.judges.progress import Progress
 from relgauge.judges.protocol import Case, JudgeSpec
 from relgauge.judges.store import LabelStore
+from relgauge.result import tell
 from relgauge.tables.items import text_fields
 from relgauge.tables.labels import Scale
 from relgauge.tables.source import Source
@@ -87,7 +88,7 @@ def make_examples(
     """Also gives the number of rows that cannot be used, for each reason."""
     with closing(LabelStore(JudgeSpec("training", {"kind": "training"}, NotImplemented))) as store:
         rows = _as_it_is(labels, items, columns, images, store)
-        if carried := [name for name in labels.columns if name not in _NOT_THE_ITEM]:
+        if carried := _carried_columns(labels, rows):
             rows = _as_it_was(rows, labels.select(carried), images, store)
     damaged = _damaged(rows, images)
     rows = rows.with_columns(
@@ -150,6 +151,19 @@ def _as_it_is(
         return Catalogue(items, columns, images, store).describe(labels).select("query", *names)
     unknown = labels.select("query").with_columns(pl.lit(None, pl.String).alias(name) for name in names)
     return unknown.with_columns(problem=pl.lit("the row does not carry its item, and there is no --items"))
+
+
+def _carried_columns(labels: pl.DataFrame, rows: pl.DataFrame) -> list[str]:
+    """A column that the catalogue lacks will be absent when judging, and may well give the label away."""
+    carried = [name for name in labels.columns if name not in _NOT_THE_ITEM]
+    if carried and rows["fields"].count():
+        known = {"image"} | {name for fields in rows["fields"].drop_nulls().unique() for name in json.loads(fields)}
+        if ignored := [name for name in carried if name not in known]:
+            tell(f"These columns of the labels are not in the catalogue, so they are not read: {', '.join(ignored)}")
+        carried = [name for name in carried if name in known]
+    if carried:
+        tell(f"Items are read as the labels give them, in the columns {', '.join(carried)}")
+    return carried
 
 
 def _as_it_was(rows: pl.DataFrame, carried: pl.DataFrame, images: Images, store: LabelStore) -> pl.DataFrame:

@@ -12,6 +12,7 @@ from PIL import Image
 from torch import Tensor, nn
 from torch.nn import functional
 
+from relgauge.judges.background import ahead
 from relgauge.judges.vlm.spec import Setup
 
 
@@ -55,7 +56,9 @@ class Family(ABC):
     def features(self, images: Sequence[Image.Image]) -> list[Tensor]:
         device, dtype = self.model.device, self.language.embed_tokens.weight.dtype
         mean, spread = self._mean.to(device), self._spread.to(device)
-        pixels = (torch.from_numpy(np.array(self.shown(image))).to(device) for image in images)
+        # One thread cannot resize pictures as fast as a GPU reads them.
+        shown = ahead(self.shown, images, threads=8, distance=32) if len(images) > 1 else map(self.shown, images)
+        pixels = (torch.from_numpy(np.array(image)).to(device) for image in shown)
         return self.encode([((picture - mean) / spread).to(dtype).permute(2, 0, 1) for picture in pixels])
 
 

@@ -69,8 +69,8 @@ def full_attention(query: Tensor, key: Tensor, value: Tensor, scale: float) -> T
     mixed /= sums[..., None]
     unsafe = ((sums < _SAFE_SUMS[0]) | (sums > _SAFE_SUMS[1])).any(-1)
     if unsafe.any():
-        heads = (part[None, unsafe] for part in (query, key, value))
-        mixed[unsafe] = functional.scaled_dot_product_attention(*heads, scale=scale)[0]
+        query, key, value = (part[None, unsafe] for part in (query, key, value))
+        mixed[unsafe] = functional.scaled_dot_product_attention(query, key, value, scale=scale)[0]
     return mixed
 
 

@@ -1,4 +1,4 @@
-"""Prompts as a tree, laid out in one row with no padding between them: the guideline, then each item followed by its queries.
+"""Prompts as a tree, laid out end to end in one row: the guideline, then each item followed by its queries.
 
 In that order a token sees an earlier one exactly when it lies inside the earlier one's subtree, so one number a token
 (where its subtree ends) describes the whole attention mask.

@@ -20,7 +20,7 @@ from relgauge.judges.progress import Progress
 from relgauge.result import tell
 from relgauge.training import processes
 from relgauge.training.calibration import cross_entropy
-from relgauge.training.vlm.head import calibrated_rows, starting_rows
+from relgauge.training.vlm.head import calibrated_rows, constant, starting_rows
 from relgauge.training.vlm.lessons import Lessons
 from relgauge.training.vlm.optimiser import Optimiser
 from relgauge.training.vlm.plan import Group, Plan
@@ -30,7 +30,7 @@ CHECKS = 4
 _PAIRS_FOR_A_START = 256
 _PAIRS_A_READING = 256
 _SECONDS_AT_RISK = 20.0
-_HEAD_RATE = 1e-4
+_HEAD_RATE, _LONGEST_LOGIT_STEP = 1e-4, 0.11
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Best(NamedTuple):
     step: Tensor
     loss: Tensor
     rows: Tensor  # its head, calibrated
-    mean_state: Tensor
+    constant: Tensor
     logits: Tensor
 
 
@@ -90,7 +90,9 @@ class Course:
             rows, states = self._states(self._training, islice(self.plan.shuffled(), enough))
             targets = torch.tensor(self._training.examples.targets[rows.numpy()])
             student.head.data.copy_(starting_rows(student.reader.head.cpu(), states, targets))
-        optimiser = Optimiser(student.weights, self._recipe.learning_rate, _HEAD_RATE, self.plan.steps)
+        state_size = float(student.reader.family.language.norm.weight.float().abs().sum())
+        head_rate = min(_HEAD_RATE, _LONGEST_LOGIT_STEP / state_size)  # a wider state moves a logit further
+        optimiser = Optimiser(student.weights, self._recipe.learning_rate, head_rate, self.plan.steps)
         if resuming:
             optimiser.restore(self._latest)
             self._tell(f"Resuming after step {optimiser.step:,} of {self.plan.steps:,}")
@@ -106,7 +108,7 @@ class Course:
         self._tell(f"Step {optimiser.step:,} of {self.plan.steps:,}: held-out cross-entropy {loss:.4f}")
         if self._state.is_main_process and loss < self._best_loss():
             with replacing(self._best) as draft:
-                best = Best(torch.tensor(optimiser.step), torch.tensor(loss), rows, states.mean(0), logits)
+                best = Best(torch.tensor(optimiser.step), torch.tensor(loss), rows, constant(states), logits)
                 save_file({"exact": optimiser.exact, **best._asdict()}, draft)
 
     def _best_loss(self) -> float:

@@ -28,6 +28,16 @@ _SMALL_MODEL = 1024  # the widest language model that gets a teacher and the hig
 
 
 def fit(task: Task) -> Fitted:
+    try:
+        return _fit(task)
+    except torch.OutOfMemoryError:
+        way_on = "leave out --full" if task.options.full else "stop other programs on it"
+        raise InputError(
+            f"the GPU has too little memory for this training: {way_on}, or take a smaller --base"
+        ) from None
+
+
+def _fit(task: Task) -> Fitted:
     options, state = task.options, processes.join()
     options.refuse("a VLM", "captioner")
     setup = _setup(options)
@@ -50,7 +60,7 @@ def fit(task: Task) -> Fitted:
     best = course.run()
     is_local = Path(options.base).expanduser().is_dir()
     if state.is_main_process:
-        student.save(task.folder, best.rows, best.mean_state)
+        student.save(task.folder, best.rows, best.constant)
         if is_local:
             (task.folder / OWN_BASE).mkdir()
             for file in model_files(setup.folder):

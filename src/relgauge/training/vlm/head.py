@@ -12,7 +12,7 @@ from torch.nn import functional
 def starting_rows(no_and_yes: Tensor, states: Tensor, targets: Tensor) -> Tensor:
     """[levels, width]: on the line from the model's own No to its Yes, cut where the labels cut it."""
     leaning = no_and_yes[1] - no_and_yes[0]
-    leaning = leaning - (states.mean(0) @ leaning) * constant(states.mean(0))
+    leaning = leaning - (states.mean(0) @ leaning) * constant(states)
     leaning = leaning / (states @ leaning).square().mean().sqrt().clamp(min=0.1)
     return _refitted(torch.outer(torch.linspace(-1, 1, targets.shape[1]), leaning), states, targets, doubt=0.05)
 
@@ -22,14 +22,16 @@ def calibrated_rows(rows: Tensor, states: Tensor, targets: Tensor) -> Tensor:
     return _refitted(rows, states, targets, doubt=2.0)
 
 
-def constant(mean_state: Tensor) -> Tensor:
-    """The row whose logit is about 1 for every prompt."""
-    return mean_state / mean_state.square().sum()
+def constant(states: Tensor) -> Tensor:
+    """The row whose logit is about 1 for every prompt: along the mean state, and across the ways that states vary."""
+    spread, mean = states.T.cov(correction=0), states.mean(0)
+    row = torch.linalg.solve(spread + states.square().mean() * torch.eye(len(mean)), mean)
+    return row / (row @ mean)
 
 
 def _refitted(rows: Tensor, states: Tensor, targets: Tensor, doubt: float) -> Tensor:
     """Stretched, and with each level shifted. `doubt` holds them back where few pairs speak."""
-    shared = constant(states.mean(0))
+    shared = constant(states)
     logits, ones = states @ rows.T, states @ shared
     changes = torch.zeros(1 + len(rows), requires_grad=True)
 

@@ -12,9 +12,8 @@ from relgauge.judges.folder import MANIFEST, PAIRS, read_manifest
 from relgauge.judges.vlm.loading import load_model, loading
 from relgauge.judges.vlm.trained import HEAD, trained_setup
 from relgauge.judges.weights import model_files
-from relgauge.training.vlm.head import constant
 
-_NEVER = -200.0  # the logit of every token that is no label
+_NEVER = -100.0  # the logit of every token that is no label
 
 
 def label_tokens(levels: int) -> list[str]:
@@ -29,7 +28,7 @@ def merge(judge: Path, out: Path, precision: str | None) -> None:
     with loading(setup.folder):
         tokenizer = AutoTokenizer.from_pretrained(setup.folder, trust_remote_code=False)
         output = model.get_output_embeddings()
-        weight = (_NEVER * constant(head["mean_state"])).expand_as(output.weight).clone()
+        weight = (_NEVER * head["constant"]).expand_as(output.weight).clone()
         labels = tokenizer.convert_tokens_to_ids(label_tokens(manifest.levels))
         weight[labels] = (head["rows"] - head["rows"].mean(0)) / manifest.temperature
         output.weight = torch.nn.Parameter(weight.to(output.weight))

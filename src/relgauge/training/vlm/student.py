@@ -53,15 +53,15 @@ class Student:
             total = 0.0
             with self.workers.pool() as pool:
                 for loss, found in pool.map(self._gradients, self._packs(lessons)):
-                    torch._foreach_add_(list(gradients), found)
+                    torch._foreach_add_(list(gradients), list(found))
                     total += loss
             return total
 
         return self.room.run(attempt)
 
-    def save(self, folder: Path, rows: Tensor, mean_state: Tensor) -> None:
+    def save(self, folder: Path, rows: Tensor, constant: Tensor) -> None:
         (folder / HEAD).parent.mkdir(exist_ok=True)
-        save_file({"rows": rows, "mean_state": mean_state}, folder / HEAD)
+        save_file({"rows": rows, "constant": constant}, folder / HEAD)
         if self._adapted is None:
             save_file({name: weight.detach() for name, weight in self._named.items()}, folder / LAYERS)
         else:

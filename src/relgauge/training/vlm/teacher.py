@@ -85,7 +85,7 @@ def practice(
 
 
 def _signals(pictures: NDArray, words: NDArray) -> Iterator[NDArray]:
-    """For each picture, [queries, signals]. The later ones take out what all pictures, or all queries, have in common."""
+    """For each picture, [queries, signals]. The later ones take out what all pictures or all queries share."""
     own_words, usual_likeness = normalize(words - words.mean(axis=0)), 10 * words @ pictures.mean(axis=0)
     for picture, own_picture in zip(pictures, normalize(pictures - pictures.mean(axis=0)), strict=True):
         likeness = 10 * words @ picture
