@@ -139,7 +139,9 @@ def _rescaled(labels: pl.DataFrame, read: Scale, written: Scale, notes: list[str
     """One label a pair: its raters' mean, on the scale to write."""
     keys = [name for name in ("query", "market", "item_id") if name in labels.columns]
     label = pl.col("label")
-    means = labels.group_by(keys, maintain_order=True).agg(written.from_grades(read.to_grades(label.mean())).round(6))
+    means = labels.group_by(keys, maintain_order=True).agg(
+        label=written.from_grades(read.to_grades(label.mean())).round(6)
+    )
     fractions = means.filter(label != label.floor()).height
     if fractions and not whole:
         return means

@@ -77,6 +77,7 @@ def _cells(body: str, header: Header, name: str, first: int) -> pl.DataFrame:
         spans_lines = cells.width > 1 and cells.height <= body.count("\n", 0, -1)
         if not (spans_lines and _is_regular(body, header, quoted=False)):
             return cells
+    tell(f"{name} is not quoted as a CSV file is, so its quotes are read as part of the text.")
     return _parse(body, header, name, first, quoted=False)
 
 

@@ -53,9 +53,10 @@ def write_table(frame: pl.DataFrame, path: str | os.PathLike[str], *, bom: bool 
             case ".json":
                 frame.write_json(draft)
             case ".xlsx":
-                _write_sheet(flattened(frame), draft)
+                # A sheet's text never runs, but an apostrophe that it really starts with must outlast our readers.
+                _write_sheet(_with_apostrophes(flattened(frame), FORMULA.replace("'*", "'+")), draft)
             case kind:
-                _inert(flattened(frame)).write_csv(
+                _with_apostrophes(flattened(frame), FORMULA).write_csv(
                     draft,
                     include_bom=bom,
                     separator="\t" if kind == ".tsv" else ",",
@@ -64,11 +65,11 @@ def write_table(frame: pl.DataFrame, path: str | os.PathLike[str], *, bom: bool 
                 )
 
 
-def _inert(frame: pl.DataFrame) -> pl.DataFrame:
+def _with_apostrophes(frame: pl.DataFrame, formula: str) -> pl.DataFrame:
     """Text that a spreadsheet would run as a formula gets an apostrophe, which our readers take off."""
     texts = pl.col(pl.String, pl.Categorical, pl.Enum).cast(pl.String)
-    names = pl.Series(frame.columns).str.replace(FORMULA, "'$1")
-    return frame.with_columns(texts.str.replace(FORMULA, "'$1")).rename(dict(zip(frame.columns, names, strict=True)))
+    names = pl.Series(frame.columns).str.replace(formula, "'$1")
+    return frame.with_columns(texts.str.replace(formula, "'$1")).rename(dict(zip(frame.columns, names, strict=True)))
 
 
 def _write_sheet(frame: pl.DataFrame, path: Path) -> None:

@@ -1,0 +1,188 @@
+"""What is particular to labels, items, logs, segments, samples and query texts."""
+
+import json
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+from relgauge import InputError
+from relgauge.tables import logs, textfiles
+from relgauge.tables.items import read_items, text_fields
+from relgauge.tables.labels import Scale, read_labels, read_labels_and_scale
+from relgauge.tables.logs import read_log
+from relgauge.tables.queries import read_queries, read_sample, read_segments
+
+
+def test_qrels(save):
+    file = save("# judged in March\n1 0 a 3.0\n1\tQ0\t007\t0\n", "qrels.txt")
+    assert read_labels(file, "0-3").rows() == [("1", "a", 3), ("1", "007", 0)]
+
+
+def test_a_blank_label_is_no_label(save):
+    labels = read_labels(save("query,sku,rating,annotator\nq,a,5,ann\nq,a,4,bo\nq,b,,ann\nq,c,N/A,ann\nstar,,,\n"))
+    assert labels.rows() == [("q", "a", 5, "ann"), ("q", "a", 4, "bo")]
+
+
+def test_labels_that_are_words(save):
+    file = save("query,product_id,label\nq,a,Exact\nq,b,irrelevant\nq,c, Partial\n")
+    labels, scale = read_labels_and_scale(file, "Irrelevant, Partial, Exact")
+    assert scale.to_grades(labels["label"]).to_list() == [5, 1, 3]
+    assert Scale.parse(str(scale)) == scale
+    with pytest.raises(InputError, match="'Exact', which is not a number.*--scale bad,fair,good"):
+        read_labels(file)
+
+
+def test_a_judges_label_that_was_edited_replaces_its_score(save):
+    file = save("query,item_id,label,score,p1,p2,p3,p4,p5\nq,a,5,4.8,0,0,0,.2,.8\nq,b,1,4.8,0,0,0,.2,.8\n")
+    assert read_labels(file)["score"].to_list() == [4.8, 1]
+
+
+def test_items_give_the_wanted_rows_their_words_and_their_picture(save):
+    file = save(
+        "sku,price,image_url,boards,Description,name,updated_at\n"
+        """007,9.99,img\\7.jpg,"['Gifts', 'Red']",Soft wool,Hat,2026-03-01\n"""
+        "7,1,//cdn.example/8.jpg,,,1984,2026-03-01\n8,1,,,,Unwanted,\n",
+        "shop/items.csv",
+    )
+    hat, book = read_items(file, ["007", "7"]).iter_rows(named=True)
+    assert (hat["image"], book["image"]) == (str(Path.cwd() / "shop/img/7.jpg"), "https://cdn.example/8.jpg")
+    assert list(text_fields(hat).items()) == [
+        ("name", ["Hat"]),
+        ("description", ["Soft wool"]),
+        ("boards", ["Gifts", "Red"]),
+    ]
+    assert text_fields(book) == {"name": ["1984"]}
+    assert read_items(file, ["007"], columns=["text=price", "image="]).rows() == [("007", None, "9.99")]
+
+
+def test_pictures_under_an_unknown_name_are_found(save):
+    file = save('{"id": 1, "media": {"hero": ["https://cdn.example/1.JPG?w=9"]}, "title": "Hat"}\n' * 2)
+    assert read_items(file, None).rows() == [("1", "https://cdn.example/1.JPG?w=9", "Hat")]
+
+
+def test_items_from_a_bulk_file(save):
+    lines = [{"index": {"_id": "a"}}, {"title": "Hat"}, {"index": {"_id": "b"}}, {"title": "Shoe"}]
+    assert read_items(save("\n".join(map(json.dumps, lines))), ["b"]).rows() == [("b", None, "Shoe")]
+
+
+def test_ids_that_lost_their_zeros_are_named(save, capsys):
+    assert read_items(save("item_id,title\n7,Hat\n"), ["007"]).is_empty()
+    assert "'007' and '7'" in capsys.readouterr().err
+
+
+def test_ids_and_texts_with_no_header(save):
+    file = save('1\t"free" tv, 27"\n2\twhat is a query\n', "queries.tsv")
+    assert read_queries(file).rows() == [("1", '"free" tv, 27"'), ("2", "what is a query")]
+    assert read_items(file, ["2"]).rows() == [("2", None, "what is a query")]
+
+
+@pytest.fixture(params=["small", "large"])
+def any_size(request, monkeypatch):
+    if request.param == "large":
+        monkeypatch.setattr(textfiles, "STREAM_ABOVE_BYTES", 0)
+        monkeypatch.setattr(logs, "STREAM_ABOVE_ROWS", 1)
+
+
+@pytest.mark.usefixtures("any_size")
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("log.csv", "query\nsearch\nred, blue\n\nsearch \n"),
+        ("log.txt", "red, blue\r\nsearch\r\nsearch\r\n"),
+        ("log.csv", 'time,search_term,ms\n1,search,20\n2,"red, blue",31\n3,,5\n4,search,9\n'),
+        ("log.csv", 'day,query,searches\n1,search,1\n2,search,1\n2,"red, blue",1\n2,never,0\n'),
+        ("log.tsv", "query\trequest_id\trank\nsearch\t1\t1\nsearch\t1\t2\nsearch\t2\t1\nred, blue\t3\t1\n"),
+        ("log.jsonl", '{"query": "search"}\n{"query": "red, blue", "user": 7}\n{"query": "search"}\n'),
+    ],
+)
+def test_logs(name, content, save):
+    assert sorted(read_log(save(content, name)).rows()) == [("red, blue", 1), ("search", 2)]
+
+
+@pytest.mark.usefixtures("any_size")
+def test_a_log_by_market():
+    log = pl.DataFrame({"query": ["gift", "gift", "gift ", "gift"], "market": ["de", None, "de", ""]})
+    assert sorted(read_log(log.cast(pl.Categorical)).rows()) == [("gift", "", 2), ("gift", "de", 2)]
+
+
+@pytest.mark.usefixtures("any_size")
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("query,count\na,1\nb,-2\n", "query 'b' needs a count of 0 or more"),
+        ("query,count\na,1\nb,2\nred, blue,3\n", "line 4: 3 cells under a header of 2"),
+        ("query,hits\na,90\nb,3\n", "looks counted.*--columns count=hits"),
+        ("date,query,impressions\nMon,a,90\nMon,b,3\nTue,a,80\nTue,b,3\n", "looks counted.*count=impressions"),
+    ],
+)
+def test_a_doubtful_log(content, cause, save):
+    with pytest.raises(InputError, match=cause):
+        read_log(save(content))
+
+
+def test_a_fault_late_in_a_large_log_is_reported(save, monkeypatch):
+    monkeypatch.setattr(textfiles, "STREAM_ABOVE_BYTES", 0)
+    monkeypatch.setattr(logs, "STREAM_ABOVE_ROWS", 1)
+    monkeypatch.setattr("relgauge.tables.delimited.BLOCK_CHARACTERS", 4000)
+    with pytest.raises(InputError, match="line 100002: 3 cells"):
+        read_log(save("query,count\n" + "a,1\n" * 100_000 + "red, blue,3\n"))
+
+
+def all_items(source):
+    return read_items(source, None)
+
+
+@pytest.mark.parametrize(
+    ("read", "content", "cause"),
+    [
+        (read_labels, "query,item_id,label\nq,a,3\nq,b,0\n", "row 3: label 0 is outside the scale 1-5.*--scale=0-3"),
+        (read_labels, "query,item_id,label\nq,,3\n", "label 3 has no item_id"),
+        (read_labels, "query,item_id,rating,relevance\nq,a,3,4\n", "could each be label"),
+        (all_items, "item_id,title\na,Hat\na,Shoe\n", "2 rows for item 'a' that differ in 'title'"),
+        (all_items, "item_id,front,back\na,1.png,2.png\n", "'front', 'back' could each be image"),
+        (read_segments, "query,interest\nq,Hats\nq,Shoes\n", "query 'q' is in two segments"),
+        (read_segments, "query\nq\n", "no column beside the query"),
+        (read_sample, "query,stratum,weight\nq,head,0\n", "needs a weight above 0"),
+        (read_sample, "query,stratum,weight\nq,,2\n", "has no stratum"),
+        (read_queries, "id,text\n1,hat\n1,shoe\n", "query '1' has a second text"),
+    ],
+)
+def test_a_doubt_names_its_cause(read, content, cause, save):
+    with pytest.raises(InputError, match=cause):
+        read(save(content))
+
+
+def test_pictures_stored_as_bytes_are_not_passed_over():
+    with pytest.raises(InputError, match="pictures as bytes in 'image.bytes'"):
+        all_items(pl.DataFrame({"id": [1], "title": ["Hat"], "image": [{"bytes": b"\xff\xd8", "path": None}]}))
+
+
+DEEP = "[" * 100_000 + "]" * 100_000
+
+
+@pytest.mark.usefixtures("any_size")
+@pytest.mark.parametrize(
+    ("content", "limit"),
+    [
+        ("item_id,title\n" + "a" * 10_001 + ",Hat\n", "item_id is longer than the limit of 10,000 bytes"),
+        ("item_id,title\na," + "x" * 1_000_001, "title is longer than the limit of 1,000,000 bytes"),
+        (
+            'item_id,title\na,"' + "x\n" * 600_000,
+            "longer than the limit of 1,000,000 bytes, or a quote is never closed",
+        ),
+        (json.dumps([{"item_id": "a", "tags": ["x" * 1000] * 1001}]), "tags is longer than the limit"),
+        (f'{{"item_id": "a", "more": {DEEP}}}', "deeper than the limit of 64 levels"),
+        (f'{{"item_id": "a"}}\n{{"item_id": "b", "more": {DEEP}}}', "deeper than the limit of 64 levels"),
+        ("".join(f'{{"item_id": 1, "by_id": {{"{n}": 1}}}}\n' for n in range(2001)), "keys than the limit of 2,000"),
+    ],
+    ids=["id", "cell", "open quote", "list", "deep document", "deep line", "keys"],
+)
+def test_limits(content, limit, save):
+    with pytest.raises(InputError, match=limit):
+        all_items(save(content))
+
+
+def test_input_at_the_limits_is_read(save):
+    item = {"item_id": "a" * 10_000, "title": "[{" * 500_000, "more": json.loads("[" * 62 + "1" + "]" * 62)}
+    assert all_items(save(json.dumps([item]))).rows() == [(item["item_id"], None, item["title"])]
