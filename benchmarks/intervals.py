@@ -13,7 +13,7 @@ SLACK = 1e-12
 
 
 def coverage(world: World, trials: int, rng: np.random.Generator) -> np.ndarray:
-    """Rows: every label, and a budget of a fifth of the moved pairs. Columns: delta held, lift held, an effect found."""
+    """Rows: every label, and a fifth of the moved pairs. Columns: delta held, lift held, an effect found."""
     (delta, lift), counts = world.truth(), np.zeros((2, 3))
     for _ in range(trials):
         experiment, grades = world.experiment(rng)
@@ -70,9 +70,8 @@ def main() -> None:
         for name, (false, true) in zip(("every label", "a budget"), rates, strict=True):
             print(f"Segments, {name}: false discovery rate {false:.1%}; {true:.1%} of true effects found", flush=True)
     if "power" in options.only:
-        print(
-            f"An effect of the stated MDE is found {power_at_the_mde(options.trials, np.random.default_rng(options.seed)):.1%}"
-        )
+        found = power_at_the_mde(options.trials, np.random.default_rng(options.seed))
+        print(f"An effect of the stated MDE is found {found:.1%} of the time")
 
 
 if __name__ == "__main__":

@@ -117,12 +117,12 @@ def broad(rng: np.random.Generator, size: int = 500) -> World:
     return _world(grades, _ranked(scores, 0.5, rng), _ranked(scores, 0.8, rng), size)
 
 
-def sparse(rng: np.random.Generator) -> World:
-    """2% of queries change: most a little, some lose nearly all their results."""
+def sparse(rng: np.random.Generator, broken: float = 0.01) -> World:
+    """2% of queries change: some a little, and the `broken` lose all but one of their results."""
     world = broad(rng, 400)
     luck = rng.random(QUERIES)
     world.treatment[luck > 0.02] = world.control[luck > 0.02]
-    world.treatment[luck < 0.006, :, 1:] = -1
+    world.treatment[luck < broken, :, 1:] = -1
     return world
 
 
@@ -167,6 +167,14 @@ def no_effect(make: Callable[[np.random.Generator], World]) -> Callable[[np.rand
     return lambda rng: shifted(make(rng), np.ones(QUERIES, bool), 0)
 
 
+def sparse_swap(rng: np.random.Generator) -> World:
+    """Each arm breaks 1% of queries."""
+    world = broad(rng, 400)
+    luck, world.treatment = rng.random(QUERIES), world.control.copy()
+    world.control[luck < 0.01, :, 1:] = world.treatment[luck > 0.99, :, 1:] = -1
+    return world
+
+
 def two_harmed_segments(rng: np.random.Generator) -> World:
     world = broad(rng)
     for segment in range(SEGMENTS):
@@ -182,5 +190,6 @@ WORLDS = {
     "ceiling of 5s": ceiling,
     "personalised, 90 to 10": personalised,
     "no effect, broad": no_effect(broad),
-    "no effect, 2% of queries": no_effect(sparse),
+    "no effect, 2% of queries": no_effect(sparse_swap),
+    "harm under 3 in n": lambda rng: sparse(rng, broken=0.004),
 }

@@ -70,7 +70,7 @@ def _command_parser(command: str, job: Callable[..., Result]) -> argparse.Argume
         if parameter.kind is parameter.KEYWORD_ONLY:
             parser.add_argument(f"--{name.replace('_', '-')}", required=required, **settings)
         else:
-            parser.add_argument(name, metavar=name.upper(), **({} if required else {"nargs": "?"}), **settings)
+            parser.add_argument(name, metavar=name.upper(), **settings | ({} if required else {"nargs": "?"}))
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
     return parser
 

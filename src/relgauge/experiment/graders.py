@@ -104,7 +104,25 @@ class JudgeGrader:
             tell(f"{len(pairs):,} labels are needed, and {pending:,} of them are new: {time}.")
         labels = self._labeller.label(named)
         require_labels(labels)
-        return labels.drop(named.columns)
+        return self._without_a_blinded_arm(pairs, labels).drop(named.columns)
+
+    def _without_a_blinded_arm(self, pairs: Indices, labels: pl.DataFrame) -> pl.DataFrame:
+        """Text alone stands in for a few lost images. Where one arm lost many, that would be the whole difference."""
+        from relgauge.judges.catalogue import GONE_LIMIT
+
+        if not labels["image_gone"].any():
+            return labels
+        seen = labels.with_columns(pair=pl.Series(pairs, dtype=pl.UInt32)).join(self._experiment.slots, on="pair")
+        shares = seen.unique(["treated", "item_id"]).group_by("treated").agg(pl.mean("image_gone"))["image_gone"]
+        if not (shares >= GONE_LIMIT).any():
+            return labels
+        why = f"the image is gone (404), as are {GONE_LIMIT:.0%} or more of one arm's: too many to judge on text"
+        return labels.with_columns(
+            pl.when(~pl.col("image_gone")).then(pl.col("label", "score", r"^p\d$")),
+            problem=pl.when("image_gone").then(pl.lit(why)).otherwise("problem"),
+            new=pl.col("new") & ~pl.col("image_gone"),
+            image_gone=False,
+        )
 
 
 _AN_ID = r"^(?i:q|qid|query|topic)?[_-]?\d+$"

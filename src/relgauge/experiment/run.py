@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
@@ -12,17 +13,18 @@ import numpy as np
 import polars as pl
 
 from relgauge.errors import InputError
-from relgauge.experiment.comparison import Comparison
+from relgauge.experiment.comparison import Comparison, Comparisons
 from relgauge.experiment.experiment import Experiment, indices
 from relgauge.experiment.spending import Graded
 from relgauge.files import replacing
 from relgauge.stats.budget import Draw
 from relgauge.stats.couples import Couples
-from relgauge.tables.write import write_table
+from relgauge.tables.write import refuse_replacing, write_table
 
 FORMAT = 1
 _TABLES = ("queries", "draws", "segments", "pairs", "slots")
-_AUDIT_FILES = ("audit.csv", "answers.jsonl", "human.csv")
+_FILES = ("result.json", "queries.csv", "labels.csv", "report.html", "summary.md", "audit.csv", "human.csv")
+_ONE_RUN, _SEVERAL_RUNS = "state/draws.parquet", "state/treatments.json"  # each is written before any of those files
 
 
 @dataclass(frozen=True)
@@ -49,17 +51,36 @@ class Run:
         return _identity(self.graded)
 
 
-def check_folder(folder: Path) -> None:
-    """Before any work: a run may replace an earlier run, and nothing else."""
+def claim_folders(folder: Path, treatments: list[str], *inputs: object) -> list[Path]:
+    """A folder for each treatment. Called before any work: a run may replace an earlier run, and nothing else."""
+    if len(treatments) == 1:
+        _check(folder, _ONE_RUN, inputs)
+        return [folder]
+    _check(folder, _SEVERAL_RUNS, inputs)
+    names = [re.sub(r"[^A-Za-z0-9_-]+", "_", name)[:60] for name in treatments]
+    folders = [folder / f"{number}-{name}" for number, name in enumerate(names, 1)]
+    for own in folders:
+        _check(own, _ONE_RUN, inputs)
+    return folders
+
+
+def _check(folder: Path, mark: str, inputs: tuple[object, ...]) -> None:
     if folder.exists() and not folder.is_dir():
         raise InputError(f"--out names a folder, and {folder} is a file")
-    ours = ("result.json", "queries.csv", "labels.csv", "report.html", "summary.md", *_AUDIT_FILES)
-    if not (folder / "state").is_dir() and (taken := [name for name in ours if (folder / name).exists()]):
-        raise InputError(f"{folder} is not a run, and its {taken[0]} would be replaced. Name a new folder with --out")
+    for name in _FILES:
+        refuse_replacing(folder / name, *inputs)
+        if (folder / name).exists() and not (folder / mark).exists():
+            raise InputError(
+                f"{folder} is not a run like this one, and its {name} would be replaced. Name another --out"
+            )
+
+
+def write_overview(folder: Path, results: Comparisons) -> None:
+    write_text(folder / _SEVERAL_RUNS, json.dumps([result.name for result in results.treatments]))
+    write_text(folder / "result.json", results.to_json())
 
 
 def write_run(
-    folder: Path,
     result: Comparison,
     graded: Graded,
     labels: pl.DataFrame,
@@ -67,6 +88,7 @@ def write_run(
     guideline: str | None,
     rate: float | None,
 ) -> Run:
+    folder = Path(str(result.out))
     run = Run(folder, result.to_dict(), graded, labels.drop("new"), items, guideline, rate)
     manifest, experiment = run.state / "run.json", graded.experiment
     audit = run.state / "audit.json"
@@ -115,7 +137,7 @@ def open_run(path: str | os.PathLike[str] | Comparison) -> Run:
             name: pl.read_parquet(file, glob=False) for name in names if (file := state / f"{name}.parquet").exists()
         }
         tables.setdefault("segments", pl.DataFrame())
-        experiment = Experiment(**manifest["experiment"], **{name: tables[name] for name in _TABLES})
+        experiment = Experiment(**manifest["experiment"] | {name: tables[name] for name in _TABLES})
         labels, result = tables["labels"], json.loads((folder / "result.json").read_bytes())
     except (ValueError, KeyError, FileNotFoundError, pl.exceptions.PolarsError) as error:
         raise InputError(f"the run {folder} is damaged ({error!r}). Run `compare` again to rewrite it") from None

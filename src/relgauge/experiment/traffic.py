@@ -27,8 +27,8 @@ class Traffic:
         broken = log.filter(pl.col("count") != pl.col("count").round())
         if broken.height:
             raise InputError(
-                f"the log's count for {quoted(broken['query'][0])} is {broken['count'][0]:g}. A count is a whole number "
-                "of searches, on which the interval rests. Pass shares or scores as the weight column of --sample"
+                f"the log's count for {quoted(broken['query'][0])} is {broken['count'][0]:g}. A count is a whole "
+                "number of searches, on which the interval rests. Pass shares or scores as the weights of --sample"
             )
         popularity = pl.Series("popularity", CLASSES).gather(cuts.classify(log["count"].to_numpy()))
         return cls("log", _filled(log.rename({"count": "repeats"}).with_columns(popularity)))

@@ -72,7 +72,7 @@ def audit(
     scale: Annotated[str | None, "the scale of the labels already in RUN/audit.csv (default: 1-5)"] = None,
     seed: Annotated[int | None, "for the draw (default: 0)"] = None,
 ) -> Auditing:
-    """Draw pairs for people to label, with known chances, into RUN/audit.csv. Without --size, only say what to expect."""
+    """Draw pairs for people to label, with known chances, into RUN/audit.csv. Without --size, say what to expect."""
     wanted = None if width is None else options.fraction(width, "--width")
     opened = open_run(run)
     plan = AuditPlan.find(opened) or AuditPlan.new(opened, options.whole(seed or 0, "--seed", 0))

@@ -1,8 +1,8 @@
 """Two rankings in, a verdict out."""
 
-import re
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -13,11 +13,10 @@ from relgauge.errors import GateFailed, InputError
 from relgauge.experiment.arms import read_experiment_arms
 from relgauge.experiment.build import build_experiment
 from relgauge.experiment.comparison import Comparison, Comparisons
-from relgauge.experiment.conclusion import Evidence, count_gaps, finish, labels_table, per_query_table
-from relgauge.experiment.graders import Ledger
-from relgauge.experiment.run import check_folder, write_run, write_text
+from relgauge.experiment.conclusion import finish
+from relgauge.experiment.judging import Terms
+from relgauge.experiment.run import claim_folders, write_overview, write_run
 from relgauge.experiment.sources import LabelTable, ModelJudge
-from relgauge.experiment.spending import Spender
 from relgauge.experiment.traffic import Traffic
 from relgauge.stats.estimator import ALPHA
 from relgauge.stats.popularity import CUTS_HELP, THIRDS, Cuts
@@ -72,9 +71,6 @@ def compare(
     budget = None if budget is None else options.whole(budget, "--budget", 1)
     wanted_mde = None if mde is None else options.fraction(mde, "--mde")
     allowed_drop = options.fraction(margin, "--margin", zero=True)
-    folder = None if out is None else Path(out).expanduser()
-    if folder:
-        check_folder(folder)
 
     sources = [source for source in (control, treatment, *more) if source is not None]
     control_lists, treatments = read_experiment_arms(sources, [arms] if isinstance(arms, str) else arms, columns)
@@ -86,12 +82,10 @@ def compare(
     elif log is not None:
         traffic = Traffic.of_log(read_log(log, columns=columns), Cuts.parse(cuts))
     given = {"labels": labels, "queries": queries, "sample": sample, "log": log, "segments": segments}
-    given |= dict(
-        zip(("control", "treatment", *(f"treatment {n + 2}" for n in range(len(more)))), sources, strict=False)
-    )
-    inputs = {name: digest(source) for name, source in given.items() if source is not None}
-    alpha = ALPHA / len(treatments)
-    folders = _folders(folder, list(treatments))
+    given |= {"control": control, "treatment": treatment} | {f"treatment {n}": arm for n, arm in enumerate(more, 2)}
+    hashes = {name: digest(source) for name, source in given.items() if source is not None}
+    folder = None if out is None else Path(out).expanduser()
+    folders = [None] * len(treatments) if folder is None else claim_folders(folder, list(treatments), *given.values())
 
     with ExitStack() as stack:
         if labels is not None:
@@ -104,78 +98,27 @@ def compare(
 
             spec = choose_judge(judge or "default", guideline=guideline, image_size=image_size, precision=precision)
             source = ModelJudge(stack.enter_context(Labeller(spec, items, columns=columns, headers=headers)), use)
+        terms = Terms(source, budget, wanted_mde, allowed_drop, ALPHA / len(treatments), unlabelled, seed, hashes)
+        build = partial(build_experiment, k=k, traffic=traffic, segments=dimensions, texts=texts, absent=absent)
+        judged = [
+            terms.judge(name, *build(control_lists, lists, rng=np.random.default_rng(seed)), own_folder)
+            for (name, lists), own_folder in zip(treatments.items(), folders, strict=True)
+        ]
 
-        results, kept = [], []
-        for (name, lists), place in zip(treatments.items(), folders, strict=True):
-            lists_rng, budget_rng, sight_rng = np.random.default_rng(seed).spawn(3)
-            experiment, coverage = build_experiment(
-                control_lists,
-                lists,
-                k=k,
-                traffic=traffic,
-                segments=dimensions,
-                texts=texts,
-                absent=absent,
-                rng=lists_rng,
-            )
-            ledger = Ledger(
-                experiment.pairs.height, source.grader(experiment, unlabelled), use=source.use, unlabelled=unlabelled
-            )
-            spender = Spender(experiment, ledger, budget_rng)
-            if wanted_mde:
-                graded = spender.until(wanted_mde, alpha)
-            else:
-                graded = spender.budget(budget) if budget else spender.everything()
-            asked = ledger.table()
-            figures = Evidence(experiment, graded.rankings, graded.measures).figures(
-                source.margin(allowed_drop), alpha, has_level=asked.height > 0 or not experiment.pairs.height
-            )
-            results.append(
-                Comparison(
-                    **figures,
-                    **source.credentials(graded, figures, sight_rng),
-                    name=name,
-                    use=source.use,
-                    labels_used=asked["label"].count(),
-                    labels_new=int(asked["new"].sum()),
-                    coverage=coverage,
-                    gaps=count_gaps(experiment, asked, unlabelled),
-                    seed=seed,
-                    inputs=inputs | source.inputs() | {"budget": budget, "mde": wanted_mde, "margin": allowed_drop},
-                    out=str(place) if place else None,
-                    per_query=per_query_table(experiment, graded.grades),
-                    labels=labels_table(experiment, asked),
-                )
-            )
-            kept.append((graded, asked))
-    results = finish(results)
-
+    results = finish([one.result for one in judged])
+    together = Comparisons(all(result.passed for result in results), results, str(folder) if folder else None)
     if folder:
         from relgauge.report.pages import write_index, write_pages
-    for result, (graded, asked), place in zip(results, kept, folders, strict=True):
-        if place:
-            ids = graded.experiment.pairs["item_id"].unique()
+
+        for result, one in zip(results, judged, strict=True):
+            ids = one.graded.experiment.pairs["item_id"].unique()
             snapshot = None if items is None else read_items(items, ids, columns=columns)
-            run = write_run(place, result, graded, asked, snapshot, source.guideline, source.rate)
+            run = write_run(result, one.graded, one.labels, snapshot, source.guideline, source.rate)
             write_pages(result, run, headers)
-    outcome: Comparison | Comparisons = results[0]
-    if len(results) > 1:
-        outcome = Comparisons(all(result.passed for result in results), results, str(folder) if folder else None)
-        if folder:
-            (folder / "state").mkdir(exist_ok=True)
-            write_text(folder / "result.json", outcome.to_json())
-            write_index(outcome, folder)
+        if len(results) > 1:
+            write_overview(folder, together)
+            write_index(together, folder)
+    outcome = results[0] if len(results) == 1 else together
     if gate and not outcome.passed:
         raise GateFailed(outcome)
     return outcome
-
-
-def _folders(folder: Path | None, names: list[str]) -> list[Path | None]:
-    if folder is None or len(names) == 1:
-        return [folder] * len(names)
-    folders = [
-        folder / f"{number}-{re.sub(r'[^A-Za-z0-9_-]+', '_', name)[:60]}" for number, name in enumerate(names, 1)
-    ]
-    for own in folders:
-        check_folder(own)
-    return list(folders)

@@ -98,7 +98,7 @@ def power(
 def _labels(run: Run, pairs: np.ndarray | None, times: Floats, ratio: float) -> int:
     """A budget, and the lists of a personalised log, grow with the draws. Otherwise a query is labelled once."""
     pair_query = run.graded.rankings.pair_query
-    costs = np.bincount(pair_query if pairs is None else pair_query[pairs], minlength=len(times)) * (times > 0)
+    costs = np.bincount(pair_query if pairs is None else pair_query[pairs], minlength=len(times)) * np.sign(times)
     if run.graded.draw is not None:
         return math.ceil(run.labels.height * ratio)
     return math.ceil(costs.sum() * ratio if run.experiment.personalised else distinct_cost(costs, times, ratio))
@@ -146,7 +146,7 @@ def _design_effects(design: Design, dimensions: dict[str, Indices], level: Float
 def _sensitivity(
     design: Design, dimensions: dict[str, Indices], level: Floats, delta: Floats, control: float, size: int
 ) -> list[Sensitivity]:
-    """The paper's table 4: with the run's own strata and allocation, or else with the strata that `sample` would make."""
+    """The paper's table 4: with the run's own strata and allocation, or else with those that `sample` would make."""
     usual = [dimensions[name] for name in ("market", "popularity", "interest") if name in dimensions]
     own = len(np.unique(design.stratum)) > 1
     stratum = design.stratum if own or not usual else _crossed(usual)

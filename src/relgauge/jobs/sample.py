@@ -12,20 +12,21 @@ from relgauge import options
 from relgauge.errors import InputError
 from relgauge.experiment.alignment import query_keys
 from relgauge.experiment.comparison import Comparison
-from relgauge.experiment.run import Run, open_run
+from relgauge.experiment.run import open_run
 from relgauge.report.numbers import counted, percent
 from relgauge.report.terminal import paragraph, table
 from relgauge.result import Result
+from relgauge.sampling.drawing import draw
 from relgauge.sampling.interests import INTERESTS_HELP, TOPICS_HELP, Interests
+from relgauge.sampling.pilot import pilot_queries, pilot_spreads
 from relgauge.sampling.population import own_interests, read_population, screen, with_segments
 from relgauge.sampling.strata import THIN, Strata
-from relgauge.stats.allocation import FEWEST_DRAWS, allocate, draw_by_volume, shrunk_spreads
-from relgauge.stats.arrays import Floats, Indices, sum_by
+from relgauge.stats.allocation import FEWEST_DRAWS
 from relgauge.stats.popularity import CUTS_HELP, THIRDS, Cuts
 from relgauge.tables.queries import read_segments
 from relgauge.tables.shapes import listed
-from relgauge.tables.source import Source, is_file
-from relgauge.tables.write import check_writable, write_table
+from relgauge.tables.source import Source
+from relgauge.tables.write import check_writable, refuse_replacing, write_table
 
 _LARGEST_SAMPLE = 10_000_000
 _STRATA_SHOWN = 40
@@ -58,9 +59,10 @@ class Sampling(Result):
     def summary(self) -> str:
         opening = (
             f"Drew {self.size:,} searches ({counted(self.queries, 'distinct query', 'distinct queries')}) from "
-            f"{self.log_searches:,.0f} ({self.log_queries:,} distinct), in {counted(len(self.strata), 'stratum', 'strata')} "
-            f"by {', '.join(self.stratified_by)}, with {self.allocation} allocation. A head query has {self.head_count:,.0f} "
-            f"searches or more, and a torso query {self.torso_count:,.0f}."
+            f"{self.log_searches:,.0f} ({self.log_queries:,} distinct), in "
+            f"{counted(len(self.strata), 'stratum', 'strata')} by {', '.join(self.stratified_by)}, with "
+            f"{self.allocation} allocation. A head query has {self.head_count:,.0f} searches or more, and a torso "
+            f"query {self.torso_count:,.0f}."
         )
         shown = sorted(self.strata, key=lambda stratum: -stratum.share)[:_STRATA_SHOWN]
         rows = [
@@ -99,17 +101,14 @@ def sample(
     size, seed = options.whole(size, "--size", FEWEST_DRAWS, _LARGEST_SAMPLE), options.whole(seed, "--seed", 0)
     if out is not None:
         check_writable(out)
-        if any(
-            is_file(given) and Path(str(given)).resolve() == Path(out).resolve() for given in (log, segments, interests)
-        ):
-            raise InputError(f"--out would replace {out}, which is an input. Name another file")
+        refuse_replacing(out, log, segments, interests)
     rng, popularity, model = np.random.default_rng(seed), Cuts.parse(cuts), Interests.choose(interests, topics, columns)
     earlier = None if prior is None else open_run(prior)
     given = own_interests(log, columns) if segments is None else read_segments(segments, columns=columns)
 
     everything = read_population(log, popularity, columns)
     population = everything if given is None else with_segments(everything, given, check=True)
-    pilot = None if earlier is None else _pilot(earlier, population)
+    pilot = None if earlier is None else pilot_queries(earlier, population)
     if model:
         population = screen(population, size, rng)
         both = population["query"] if pilot is None else pl.concat([population["query"], pilot["query"]])
@@ -117,44 +116,23 @@ def sample(
         pilot = None if pilot is None else pilot.with_columns(found[population.height :])
         population = population.with_columns(found[: population.height])
 
-    keys = query_keys(everything)
     dimensions = [name for name in population.columns if name not in ("query", "count", "SCREENED")]
     strata = Strata.of(population, _stratified_by(stratify, dimensions), size)
-    stratum, counts = strata.numbers(population), population["count"].to_numpy()
-    screened = population["SCREENED"].to_numpy() if model else np.zeros(len(counts), bool)
-    volumes = sum_by(stratum, counts, 0)
-    members = np.split(
-        np.argsort(stratum.astype(np.min_scalar_type(len(volumes))), kind="stable"),
-        np.cumsum(np.bincount(stratum))[:-1],
-    )
-    # Screened searches are a sample already. Taking none twice leaves the draws as good as drawn from the log itself.
-    once = [screened[rows].all() and np.ptp(counts[rows]) == 0 for rows in members]
-    most = np.where(once, np.bincount(stratum), np.inf)
-    draws = allocate(size, volumes / volumes.sum(), None if pilot is None else _spreads(pilot, strata), most)
-    drawn = np.concatenate([_draw(*task, counts, rng) for task in zip(members, draws, most, strict=True)])
-
-    own = stratum[drawn]
-    rows = population[drawn].select(
-        *keys,
-        pl.Series("stratum", strata.names).gather(own),
-        *(pl.col(name).cast(pl.String) for name in dimensions if name not in keys),
-    )
-    rows.insert_column(len(keys) + 1, pl.Series("weight", (volumes / draws)[own]))
-    if screened.any():
-        rows = rows.with_columns(weight_cv=(np.sqrt(sum_by(stratum, screened * counts**2, 0)) / volumes)[own])
+    rows, draws = draw(population, strata, size, None if pilot is None else pilot_spreads(pilot, strata), rng)
     if out is not None:
         write_table(rows, out)
     head, torso = popularity.least_counts(everything["count"].to_numpy())
+    volumes = strata.volumes()
     return Sampling(
         size=size,
-        queries=rows.n_unique(keys),
+        queries=rows.n_unique(query_keys(rows)),
         log_searches=float(everything["count"].sum()),
         log_queries=everything.height,
         head_count=head,
         torso_count=torso,
         stratified_by=strata.dimensions,
         allocation="proportional" if pilot is None else "Neyman",
-        weights_estimated=bool(screened.any()),
+        weights_estimated="weight_cv" in rows.columns,
         strata=[
             Stratum(name, float(volume / volumes.sum()), int(n), int(cells) if cells > 1 else 0)
             for name, volume, n, cells in zip(strata.names, volumes, draws, strata.members(), strict=True)
@@ -174,31 +152,3 @@ def _stratified_by(asked: Sequence[str], dimensions: list[str]) -> list[str]:
     own = [name for name in dimensions if name not in ("market", "popularity")]
     usual = ["market", "popularity", *(["interest"] if "interest" in own else own[:1])]
     return list(dict.fromkeys(names)) or [name for name in usual if name in dimensions]
-
-
-def _pilot(run: Run, population: pl.DataFrame) -> pl.DataFrame:
-    """The earlier run's queries that this log has too, with their dimensions here and their changes there."""
-    graded = run.graded
-    pilot = run.experiment.names.with_columns(DELTA=graded.measures.delta.typical.value, SHARE=run.experiment.shares)
-    keys = query_keys(pilot, population)
-    pilot = pilot.filter(~graded.rankings.absent).select(*keys, "DELTA", "SHARE")
-    found = population.join(pilot, on=keys, maintain_order="left")
-    if found.is_empty():
-        raise InputError(f"--prior: none of the queries of {run.folder} is in this log")
-    return found
-
-
-def _spreads(pilot: pl.DataFrame, strata: Strata) -> Floats | None:
-    stratum = strata.numbers(pilot)
-    known = pilot.filter(stratum >= 0)
-    if known.is_empty():
-        return None
-    return shrunk_spreads(
-        stratum[stratum >= 0], known["DELTA"].to_numpy(), known["SHARE"].to_numpy(), len(strata.names)
-    )
-
-
-def _draw(rows: Indices, draws: int, most: float, counts: Floats, rng: np.random.Generator) -> Indices:
-    if draws <= most < np.inf:
-        return rng.choice(rows, draws, replace=False)
-    return rows[draw_by_volume(counts[rows], draws, rng)]

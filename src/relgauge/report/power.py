@@ -74,8 +74,8 @@ class Power(Result):
         advice = "That is too many: draw more." if self.aa_false_alarms > _ALARMING else "Up to 5% is as it should be."
         parts.append(
             paragraph(
-                f"A/A check: {self.aa_false_alarms:.1%} of {self.aa_trials:,} resamples of {self.aa_size:,} draws, with "
-                f"the effect taken out, showed one. {advice}"
+                f"A/A check: {self.aa_false_alarms:.1%} of {self.aa_trials:,} resamples of {self.aa_size:,} draws, "
+                f"with the effect taken out, showed one. {advice}"
             )
         )
         return "\n\n".join(parts)

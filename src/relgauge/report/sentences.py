@@ -20,7 +20,7 @@ def headline(result: Comparison) -> str:
         words.append(f"{opening} {', '.join(map(_named, harmed[:_MOST_NAMED]))}{more}.")
     if result.coverage.absent == "skip" and result.coverage.absent_queries:
         words.append(
-            f"This covers only the {percent(1 - result.coverage.absent_share)} of {traffic(result)} that both arms have."
+            f"This covers only the {percent(1 - result.coverage.absent_share)} of {traffic(result)} in both arms."
         )
     return " ".join(words)
 
@@ -67,8 +67,8 @@ def unmeasured(result: Comparison) -> Iterator[str]:
         yield (
             lacking
             + {
-                "bound": " The interval covers any result they could have had. Replay them with `relgauge collect`, or pass "
-                "--absent empty if they returned nothing, or --absent skip to leave them out.",
+                "bound": " The interval covers any result they could have had. Replay them with `relgauge collect`, "
+                "or pass --absent empty if they returned nothing, or --absent skip to leave them out.",
                 "empty": " They count as searches with no results.",
                 "skip": " They are left out.",
             }[coverage.absent]
@@ -94,7 +94,7 @@ def unmeasured(result: Comparison) -> Iterator[str]:
             f"{gaps.images_gone_treatment:,} in treatment."
         )
     if coverage.unweighted_queries:
-        yield f"The {result.weighting} lacks {coverage.unweighted_queries:,} of the arms' queries, which therefore have no weight."
+        yield f"The {result.weighting} lacks {coverage.unweighted_queries:,} of the arms' queries: they do not count."
     if coverage.unused_dimensions:
         yield f"Not used as segments, having over {MOST_SEGMENTS} values: {listed(coverage.unused_dimensions)}."
 
@@ -132,8 +132,8 @@ def _reach(result: Comparison) -> Iterator[str]:
 
 def on_the_judge(result: Comparison) -> Iterator[str]:
     if isinstance(result, Correction):
-        if result.human_labels_waiting:
-            yield f"{result.human_labels_waiting:,} more human labels will count once the pairs before them have theirs."
+        if result.human_labels_waiting > 1:  # the last of an audit may be half a couple
+            yield f"{result.human_labels_waiting:,} more human labels will count once the gaps before them are filled."
         return
     if result.whose == "labels":
         yield "The labels are taken as given: whoever made them was not checked against people or for blindness."

@@ -38,7 +38,7 @@ class Interests:
         options.not_both(interests=interests, topics=topics)
         if interests is None:
             return None if topics is None else cls(topics=options.whole(topics, "--topics", 2, _MOST_INTERESTS))
-        if isinstance(interests, str) and "," in interests and not os.path.exists(interests):  # noqa: PTH110 (any length)
+        if isinstance(interests, str) and "," in interests and not os.path.exists(interests):  # noqa: PTH110
             interests = interests.split(",")
         if not isinstance(interests, list | tuple):
             return cls(examples=_read_examples(interests, columns))

@@ -54,7 +54,7 @@ def with_segments(queries: pl.DataFrame, segments: pl.DataFrame, *, check: bool 
 
 
 def screen(population: pl.DataFrame, size: int, rng: np.random.Generator) -> pl.DataFrame:
-    """Few enough rows for a model to read. A cell of many queries gives way to a draw of its searches, marked SCREENED."""
+    """Few enough rows for a model to read: a large cell gives way to a draw of its searches, marked SCREENED."""
     allowed, total = max(_LEAST_SCREENED, _SCREENED_A_DRAW * size), population["count"].sum()
     if population.height <= allowed:
         return population.with_columns(SCREENED=False)

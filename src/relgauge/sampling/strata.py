@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from relgauge.stats.arrays import Indices
+from relgauge.stats.arrays import Floats, Indices, sum_by
 
 THIN = 5
 """A stratum whose share of the sample is under this many draws is merged."""
@@ -25,9 +25,9 @@ class Strata:
         cells = population.group_by(dimensions).agg(VOLUME=pl.sum("count")).sort(dimensions)
         least = THIN * cells["VOLUME"].sum() / size
         kept = pl.Series(np.full(cells.height, len(dimensions)))
-        for _ in dimensions:
+        for depth in range(len(dimensions), 0, -1):
             thin = _grouped(cells, dimensions, kept).select(pl.sum("VOLUME").over("GROUP") < least).to_series()
-            kept = (kept - thin.cast(pl.Int64) * (kept == kept.filter(thin).max())).fill_null(kept)
+            kept = kept.set(thin & (kept == depth), depth - 1)
         cells = _grouped(cells, dimensions, kept)
         groups = cells.group_by("GROUP", maintain_order=True).agg(pl.sum("VOLUME"), pl.first("NAME"))
         lightest = groups.sort("VOLUME", maintain_order=True).head(2)
@@ -35,7 +35,7 @@ class Strata:
             merged = pl.col("GROUP").is_in(lightest["GROUP"].implode())
             cells = cells.with_columns(
                 GROUP=pl.when(merged).then(pl.lit(lightest["GROUP"][1])).otherwise("GROUP"),
-                NAME=pl.when(merged).then(pl.lit(f"{lightest['NAME'][1]} + {_OTHER}")).otherwise("NAME"),
+                NAME=pl.when(merged).then(pl.lit(f"{lightest['NAME'][1]} + rest")).otherwise("NAME"),
             )
         cells = cells.with_columns(STRATUM=pl.min("index").over("GROUP").rank("dense").cast(pl.Int64) - 1)
         names = cells.unique("STRATUM", keep="first").sort("STRATUM")["NAME"].to_list()
@@ -44,8 +44,12 @@ class Strata:
 
     def numbers(self, rows: pl.DataFrame) -> Indices:
         """Each row's stratum, or -1."""
-        found = rows.select(self.dimensions).join(self.cells, on=self.dimensions, how="left", maintain_order="left")
+        cells = self.cells.cast(dict(rows.select(self.dimensions).schema))
+        found = rows.select(self.dimensions).join(cells, on=self.dimensions, how="left", maintain_order="left")
         return found["STRATUM"].fill_null(-1).to_numpy()
+
+    def volumes(self) -> Floats:
+        return sum_by(self.cells["STRATUM"].to_numpy(), self.cells["VOLUME"].to_numpy(), 0)
 
     def members(self) -> Indices:
         """How many combinations each stratum holds."""

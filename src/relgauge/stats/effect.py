@@ -65,7 +65,10 @@ def effect(
     if whole and measured.repeats.sum() > _RULE_OF_THREE and not rankings.without_half_absent().moves.any():
         # No list changed. That is exact, short of a change too rare for this many searches to meet.
         typical = replace(typical, unseen=0.0)
-    low, high = (typical if end is delta.typical else estimate(domain, end) for end in (delta.low, delta.high))
+    if not len(present):  # An absent list counts as empty in the measures, and alone that would read as a finding.
+        typical = replace(typical, value=0.0, df=0)
+    all_measured = measured is domain and delta.low is delta.high
+    low, high = (typical if all_measured else estimate(domain, end) for end in (delta.low, delta.high))
     measured_low, measured_high = np.clip(typical.interval(alpha), -1, 1).tolist()
     ci_low = max(min(low.interval(alpha)[0], measured_low), -1.0)
     ci_high = min(max(high.interval(alpha)[1], measured_high), 1.0)
@@ -83,7 +86,7 @@ def effect(
         measured_high=measured_high,
         p_value=max(end.p_value for end in (low, typical, high)) if one_sided else 1.0,
         guarded_p_value=max(end.guarded_p_value for end in (low, typical, high)) if one_sided else 1.0,
-        lift=typical.value / control if control > 0 else None,
+        lift=typical.value / control if control > 0 and len(present) else None,
         lift_low=_lift_end(domain, delta.low, level, ci_low, 0, alpha),
         lift_high=_lift_end(domain, delta.high, level, ci_high, 1, alpha),
         mde=detectable(typical.se, alpha) / control if control > 0 and typical.df > 0 else None,

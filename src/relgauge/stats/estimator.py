@@ -11,9 +11,10 @@ from relgauge.stats.design import Domain
 
 ALPHA = 0.05
 
-# With fewer non-zero observations than this, their spread says too little, and the interval gets a least width:
-# room for a few more changes than were seen, each of a typical size.
+# Where few observations changed, or few of them all, their spread says too little, and the interval gets a least
+# width: room for a few more changes than were seen, each of a typical size.
 _ENOUGH_CHANGES = 10
+_ENOUGH_SHARE = 0.2
 _TYPICAL_QUERY_CHANGE = 0.2  # sDCG
 _TYPICAL_GRADE_CHANGE = 2.0
 
@@ -103,15 +104,16 @@ def estimate(domain: Domain, measure: Measure) -> Estimate:
 
     heaviest = domain.weight.max()
     changed = (domain.weight * domain.repeats) @ (rows != 0)
-    unseen = _TYPICAL_QUERY_CHANGE * heaviest if changed < (_ENOUGH_CHANGES - 0.5) * heaviest else 0.0
+    sparse = changed < max((_ENOUGH_CHANGES - 0.5) * heaviest, _ENOUGH_SHARE)
+    unseen = _TYPICAL_QUERY_CHANGE * heaviest if sparse else 0.0
 
     if noise := measure.noise:
         # Draws of one query share its noise, but the spread between draws counted it as if each had its own.
         own, shares = domain.queries, domain.shares
         counted = domain.by_query(domain.weight**2 * domain.stratum_unsampled[domain.stratum])
-        variance += max((shares**2 - counted) @ noise.variance[own], 0)
-        third_moment += (shares**3 - domain.by_query(domain.weight**3)) @ noise.third_moment[own]
-        wobble += shares**4 @ noise.wobble[own]
+        variance += max(float((shares**2 - counted) @ noise.variance[own]), 0)
+        third_moment += float((shares**3 - domain.by_query(domain.weight**3)) @ noise.third_moment[own])
+        wobble += float(shares**4 @ noise.wobble[own])
         step = (shares * noise.step[own]).max()
         if shares @ noise.changes[own] < _ENOUGH_CHANGES * step:
             unseen = max(unseen, min(_TYPICAL_GRADE_CHANGE * step, shares @ noise.reach[own] / -math.log(ALPHA)))

@@ -192,7 +192,7 @@ def _by_query(rankings: Rankings, shares: Floats, values: Floats, noise: Noise |
     df = matches - 1
     squares = sum_by(query, (values - value[query]) ** 2, rankings.queries) - df * matches * noise.variance
     if df.any():
-        pooled = max((shares @ squares) / (shares @ df), 0)
+        pooled = max(float((shares @ squares) / (shares @ df)), 0)
     else:  # No query shows the spread of its lists, so all the spread between queries may be that.
         present = ~rankings.absent
         spread = np.var(value[present]) - noise.variance[present].mean() if present.any() else 0

@@ -36,7 +36,7 @@ class Cuts:
         values, queries = (array[::-1] for array in np.unique(counts, return_counts=True))
         volume = values * queries
         middle = (np.cumsum(volume) - volume / 2) / volume.sum()
-        head, torso = (values[max(np.searchsorted(middle, share, "right") - 1, 0)] for share in (self.head, self.torso))
+        head, torso = (values[max(int((middle <= share).sum()) - 1, 0)] for share in (self.head, self.torso))
         return float(head), float(torso)
 
     def classify(self, counts: Floats) -> Indices:

@@ -1,4 +1,4 @@
-"""What a run says about other samples of the same searches: how wide their errors would be, and what they would cost."""
+"""What a run says about other samples of the same searches: their errors and their cost."""
 
 import math
 from dataclasses import dataclass

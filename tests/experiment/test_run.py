@@ -1,0 +1,79 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import polars as pl
+import pytest
+from experiments import catalogue, judge, shop
+
+import relgauge
+from relgauge import InputError
+from relgauge.cli import main
+from relgauge.experiment.run import open_run
+
+FILES = ["control.csv", "treatment.csv", "--labels", "grades.csv", "--k", "10"]
+
+
+@pytest.fixture
+def files():
+    for name, table in zip(("control", "treatment", "grades"), shop(noise=(1, 2)), strict=True):
+        table.write_csv(f"{name}.csv")
+
+
+def test_exit_statuses_and_json(files, capsys):
+    assert main(["compare", *FILES, "--json", "--out", "run"]) == 0
+    printed = json.loads(capsys.readouterr().out)
+    assert printed == json.loads(Path("run/result.json").read_text())
+    assert (printed["verdict"], printed["seed"], len(printed["inputs"]["control"])) == ("harmed", 0, 64)
+    assert main(["compare", *FILES, "--gate"]) == 3
+    assert "Verdict: harmed" in capsys.readouterr().out
+    assert main(["compare", *FILES, "--gate", "--margin", "50%"]) == 0
+    assert main(["compare", "nowhere.csv", *FILES[1:]]) == 2
+    assert "nowhere.csv: no such file" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("command", relgauge.COMMANDS)
+def test_every_command_has_help(command, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main([command, "--help"])
+    assert "--json" in capsys.readouterr().out
+
+
+def test_labels_alone_need_no_torch(files):
+    script = f"import sys; from relgauge.cli import main; main({['compare', *FILES, '--out', 'run']}); "
+    subprocess.run([sys.executable, "-c", script + "assert 'torch' not in sys.modules"], check=True)
+
+
+@pytest.mark.parametrize("budget", [None, 300])
+def test_a_run_opens_as_it_was_written(budget):
+    control, treatment, labels = shop()
+    result = relgauge.compare(control, treatment, items=catalogue(labels), judge=judge(), budget=budget, out="run")
+    found = open_run("run").graded.effect(0.05)
+    assert (found.delta, found.ci_low) == (result.delta, result.ci_low)
+    again = relgauge.compare(control, treatment, labels="run/labels.csv", budget=budget)
+    assert again.delta == pytest.approx(result.delta)
+    assert pl.read_csv("run/queries.csv").height == 200
+
+
+def test_a_run_replaces_nothing_but_a_run(files):
+    Path("mine/state").mkdir(parents=True)
+    Path("mine/labels.csv").write_text("precious")
+    assert main(["compare", *FILES, "--out", "mine"]) == 2
+    assert Path("mine/labels.csv").read_text() == "precious"
+    assert [main(["compare", *FILES, "--out", "run"]) for _ in range(2)] == [0, 0]
+    assert main(["compare", *FILES[:3], "run/labels.csv", "--out", "run"]) == 2
+    assert main(["compare", "control.csv", *FILES, "--out", "run"]) == 2
+    assert [main(["compare", "control.csv", *FILES, "--out", "several"]) for _ in range(2)] == [0, 0]
+    with pytest.raises(InputError, match="name one, such as several/1-control"):
+        open_run("several")
+
+
+def test_a_damaged_or_newer_run_is_named(files):
+    main(["compare", *FILES, "--out", "run"])
+    Path("run/state/slots.parquet").write_bytes(b"cut")
+    with pytest.raises(InputError, match="damaged"):
+        open_run("run")
+    Path("run/state/run.json").write_text('{"format": 99}')
+    with pytest.raises(InputError, match="newer relgauge"):
+        open_run("run")
