@@ -22,6 +22,9 @@ from relgauge.training.examples import make_examples
 
 SCALE = Scale(1, 4)
 MISMATCHED = 1000
+# For the two cross-encoders, the query's shortness, and six measures of its overlap with the title. The last are
+# held back, as far as costs nothing across folds of train.csv's queries, so that a synonym loses little.
+TEXT_PENALTIES = [0, 0, 0, *[300] * 6]
 
 
 def with_mismatches(labels: pl.DataFrame) -> pl.DataFrame:
@@ -30,11 +33,12 @@ def with_mismatches(labels: pl.DataFrame) -> pl.DataFrame:
     return pl.concat([labels, drawn.join(labels, on=["query", "item_id"], how="anti")])
 
 
-def fit_half(models: Models, labels: pl.DataFrame, items: Path, half: str, width: int, balance: float) -> dict:
+def fit_half(models: Models, labels: pl.DataFrame, items: Path, half: str, penalties: list, balance: float) -> dict:
     """`balance` is how far, from 0 to 1, rare levels are weighted up: users' mix of grades is not this set's."""
     examples, _ = make_examples(labels, SCALE, items, (), Images())
-    signals = getattr(signals_of(examples, models), half)[:, :width].astype(float)
-    head = fit_ordinal(signals, examples.targets * examples.targets.mean(axis=0) ** -balance, np.zeros(width))
+    signals = getattr(signals_of(examples, models), half)[:, : len(penalties)].astype(float)
+    targets = examples.targets * examples.targets.mean(axis=0) ** -balance
+    head = fit_ordinal(signals, targets / targets.sum(axis=1).mean(), np.array(penalties))
     return {"weights": head.weights.round(3).tolist(), "cuts": five_grades(head.cuts).round(3).tolist()}
 
 
@@ -49,9 +53,8 @@ def main(data: Path) -> None:
     models = Models(choose_precision())
     flickr, products = (read_labels(data / name / "train.csv", SCALE) for name in ("flickr", "products"))
     heads = {
-        "photo": fit_half(models, flickr, data / "flickr" / "items.csv", "photo", width=2, balance=0.25),
-        # Overlap in wording is left out: untrained, it would favour rankers that match words over those that don't.
-        "text": fit_half(models, with_mismatches(products), data / "products" / "items.csv", "text", 1, balance=1),
+        "photo": fit_half(models, flickr, data / "flickr/items.csv", "photo", [0, 0], balance=0.25),
+        "text": fit_half(models, with_mismatches(products), data / "products/items.csv", "text", TEXT_PENALTIES, 0.5),
     }
     SHIPPED_HEADS.write_text(json.dumps(heads, indent=2) + "\n")
     print(json.dumps(heads))

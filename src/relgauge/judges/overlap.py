@@ -13,7 +13,8 @@ from relgauge.judges.protocol import Case, Fields
 
 WIDTH = 15
 _SHARES = 6
-_CHARACTERS = 1000
+_USUAL_SHARE = 0.7
+_CHARACTERS, _TITLE_CHARACTERS = 1000, 100
 _WORD = re.compile(r"\w+")
 _ACCENTS = re.compile("[\u0300-\u036f']")
 _UNSPACED = re.compile("([\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff])")  # Thai, Lao, kana and Chinese characters
@@ -25,16 +26,17 @@ def field_texts(fields: Fields) -> list[str]:
 
 
 def overlaps(cases: Sequence[Case]) -> NDArray[np.float32]:
-    """WIDTH numbers for each query of each case: its overlap with the title and with all text, and their sizes."""
+    """WIDTH numbers for each query of each case: its shortness, its overlap with the title and all text, and sizes."""
     rows = []
     for case in cases:
         texts = [text[:_CHARACTERS] for text in field_texts(case.fields)]
         title, whole = texts[0], " ".join(texts)
         sizes = [math.log1p(len(title)) / 4, float(len(texts) > 1)]
-        rows += [
-            [*_overlap(query, title), *_overlap(query, whole), 1 / max(1, len(_words(query))), *sizes]
-            for query in case.queries
-        ]
+        # In a title a missing word says much. In a passage it says little, and favours rankers that match words.
+        weight = _TITLE_CHARACTERS / max(len(title), _TITLE_CHARACTERS)
+        for query in case.queries:
+            shares = [weight * (share - _USUAL_SHARE) for text in (title, whole) for share in _overlap(query, text)]
+            rows.append([1 / max(1, len(_words(query))), *shares, *sizes])
     return np.array(rows, np.float32).reshape(-1, WIDTH)
 
 

@@ -19,10 +19,5 @@ class DefaultJudge:
         return self._head(self._models.signals(cases)).astype(np.float32)
 
     def explain(self, case: Case) -> tuple[str, Image | None]:
-        lines = []
-        if case.image is not None:
-            lines.append(f"Photo model: {case.queries[0].lower()}")
-        if case.fields:
-            tokenizer = self._models.tokenizer
-            lines.append(f"Text model:  {tokenizer.decode(tokenizer([case])[0])}")
+        lines = (f"{model}: {text}" for model, text in self._models.prompts(case).items())
         return "\n".join(lines), case.image and as_seen(case.image)

@@ -59,7 +59,7 @@ class PhotoModel:
 
 
 class _Pool:
-    """Attention from one learned query. Being constant, it folds into the keys, and values are projected after mixing."""
+    """Attention from one learned query, which folds into the keys. Values are projected after mixing."""
 
     def __init__(self, weights: Weights) -> None:
         head = "vision_model.head"
@@ -74,9 +74,8 @@ class _Pool:
         self._widen, self._narrow = weights.linear(f"{head}.mlp.fc1", "tanh"), weights.linear(f"{head}.mlp.fc2")
 
     def __call__(self, tokens: Tensor) -> Tensor:
-        values = [
-            self._attend(picture.float()) for picture in tokens
-        ]  # one by one, so that no sum depends on the batch
+        # One by one, so that no sum depends on the batch.
+        values = [self._attend(picture.float()) for picture in tokens]
         pooled = self._mix(torch.stack(values).to(tokens.dtype) + self._value_bias)
         return pooled.float() + self._narrow(self._widen(self._norm(pooled)))
 

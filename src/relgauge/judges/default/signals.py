@@ -1,7 +1,7 @@
-"""What the two models say of each pair. Each is loaded, and downloaded, only when a pair needs it."""
+"""What the models say of each pair. Each is loaded, and downloaded, only when a pair needs it."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -10,18 +10,20 @@ from PIL import Image
 
 from relgauge.judges import overlap
 from relgauge.judges.default.embeddings import Embeddings
-from relgauge.judges.default.models import PHOTO_MODEL, SIDE, SIGNALS, TEXT_MODEL
+from relgauge.judges.default.models import ENGLISH_MODEL, PHOTO_MODEL, SIDE, SIGNALS, TEXT_MODEL
+from relgauge.judges.default.tokens import PairTokenizer, Tokens
 from relgauge.judges.protocol import Case
 from relgauge.judges.weights import locate
 
 if TYPE_CHECKING:
     from relgauge.judges.default.encoder import Runner
     from relgauge.judges.default.photo_model import PhotoModel
-    from relgauge.judges.default.text_model import PairTokenizer, TextModel
+    from relgauge.judges.default.text_model import TextModel
 
 # Each half's signals start with a few that say much, and go on with many that say little. A head reads the first n.
 PHOTO_FEW, PHOTO_ALL = 2, 2 + 768
-TEXT_FEW, TEXT_ALL = 1 + overlap.WIDTH, 1 + overlap.WIDTH + 384
+TEXT_FEW, TEXT_ALL = 2 + overlap.WIDTH, 2 + overlap.WIDTH + 384
+_ENGLISH_SCALE = 0.75  # its logits spread wider than the multilingual model's
 
 
 class Signals(NamedTuple):
@@ -55,6 +57,16 @@ class Models:
             signals.text[np.repeat([bool(case.fields) for case in cases], counts)] = self._read(worded)
         return signals
 
+    def prompts(self, case: Case) -> dict[str, str]:
+        """What each model reads for the case's first query."""
+        read = {} if case.image is None else {"Photo model": case.queries[0].lower()}
+        if case.fields:
+            pair = _pairs([case])[:1]
+            read["Text model"] = self._tokenizer.decode(*self._tokenizer(pair))
+            if english := self._english(pair):
+                read["English model"] = self._english_tokenizer.decode(english[0])
+        return read
+
     def _look(self, cases: list[Case]) -> NDArray[np.float32]:
         pictures = self._embeddings.of(
             [as_seen(case.image) for case in cases if case.image],
@@ -71,8 +83,21 @@ class Models:
         return np.column_stack([likeness, likeness.clip(0) ** 2, 100 * terms])
 
     def _read(self, cases: list[Case]) -> NDArray[np.float32]:
-        logits, states = self._text_model.read(self.tokenizer(cases))
-        return np.column_stack([logits.numpy() / 4, overlap.overlaps(cases), states.numpy()])
+        pairs = _pairs(cases)
+        logits, states = (part.numpy() for part in self._text_model.read(self._tokenizer(pairs)))
+        # An English model gives a second opinion on the title, but only where it can read both that and the query.
+        dissent = np.zeros_like(logits)
+        if english := self._english(pairs):
+            rows, tokens = list(english), list(english.values())
+            dissent[rows] = self._english_model.read(tokens)[0].numpy() * _ENGLISH_SCALE - logits[rows]
+        return np.column_stack([logits / 4, dissent / 4, overlap.overlaps(cases), 10 * states])
+
+    def _english(self, pairs: list[tuple[str, list[str]]]) -> dict[int, Tokens]:
+        knows = cache(self._english_tokenizer.knows)
+        rows = [row for row, (query, texts) in enumerate(pairs) if knows(query) and knows(texts[0])]
+        return dict(
+            zip(rows, self._english_tokenizer([(pairs[row][0], pairs[row][1][:1]) for row in rows]), strict=True)
+        )
 
     @cached_property
     def _runner(self) -> "Runner":
@@ -81,10 +106,12 @@ class Models:
         return Runner(self._precision)
 
     @cached_property
-    def tokenizer(self) -> "PairTokenizer":
-        from relgauge.judges.default.text_model import PairTokenizer
-
+    def _tokenizer(self) -> PairTokenizer:
         return PairTokenizer(locate(*TEXT_MODEL))
+
+    @cached_property
+    def _english_tokenizer(self) -> PairTokenizer:
+        return PairTokenizer(locate(*ENGLISH_MODEL))
 
     @cached_property
     def _text_model(self) -> "TextModel":
@@ -93,7 +120,18 @@ class Models:
         return TextModel(locate(*TEXT_MODEL), self._runner)
 
     @cached_property
+    def _english_model(self) -> "TextModel":
+        from relgauge.judges.default.text_model import TextModel
+
+        return TextModel(locate(*ENGLISH_MODEL), self._runner)
+
+    @cached_property
     def _photo_model(self) -> "PhotoModel":
         from relgauge.judges.default.photo_model import PhotoModel
 
         return PhotoModel(locate(*PHOTO_MODEL), self._runner)
+
+
+def _pairs(cases: Sequence[Case]) -> list[tuple[str, list[str]]]:
+    items = (overlap.field_texts(case.fields) for case in cases)
+    return [(query, texts) for case, texts in zip(cases, items, strict=True) for query in case.queries]

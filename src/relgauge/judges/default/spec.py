@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from relgauge.judges.default.models import PHOTO_MODEL, SIDE, SIGNALS, TEXT_MODEL
+from relgauge.judges.default.models import ENGLISH_MODEL, PHOTO_MODEL, SIDE, SIGNALS, TEXT_MODEL
 from relgauge.judges.hardware import choose_precision
 from relgauge.judges.protocol import Judge, JudgeSpec
 
@@ -27,7 +27,7 @@ def default_spec(precision: str | None = None) -> JudgeSpec:
 def identity(precision: str) -> dict[str, Any]:
     return {
         "kind": "default",
-        "models": [*PHOTO_MODEL, *TEXT_MODEL],
+        "models": [*PHOTO_MODEL, *TEXT_MODEL, *ENGLISH_MODEL],
         "signals": SIGNALS,
         "heads": hashlib.sha256(SHIPPED_HEADS.read_text().encode()).hexdigest(),
         "precision": precision,
