@@ -77,7 +77,7 @@ class World:
         queries, times = np.unique(query, return_counts=True)
         arms = [
             self._arm(lists, queries, times * share, rng)
-            for lists, share in ((self.control, 4.5), (self.treatment, 0.5))
+            for lists, share in ((self.control, 0.9), (self.treatment, 0.1))
         ]
         experiment = assemble(*arms, K, rng, sample)
         pairs = experiment.named_pairs()
@@ -151,7 +151,7 @@ def personalised(rng: np.random.Generator) -> World:
     """Each search has its own list, and the treatment logged a tenth of the searches."""
     grades = _grades(rng)
     scores = grades + rng.normal(size=grades.shape)
-    return _world(grades, _ranked(scores, 1, rng, 40), _ranked(scores, 1.3, rng, 40), 300, zipf=1.2)
+    return _world(grades, _ranked(scores, 1, rng, 40), _ranked(scores, 1.3, rng, 40), 1500, zipf=1.5)
 
 
 def shifted(world: World, among: np.ndarray, delta: float) -> World:

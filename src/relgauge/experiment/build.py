@@ -75,7 +75,7 @@ def build_experiment(
         times_drawn = sum_by(indices(draws["QUERY_NO"]), draws["repeats"].to_numpy(), queries.height)
         arms, matches = drawn_slots(arms, times_drawn.astype(np.int64), rng)
     else:
-        arms, matches = fixed_slots(arms), np.ones(queries.height, np.int64)
+        arms, matches = fixed_slots(arms), pl.DataFrame({"matches": np.ones(queries.height, np.int64)})
     pairs, slots = pairs_and_slots(arms, k)
 
     dimensions = _dimensions(draws, None if segments is None else by_id(segments, texts, every_id=True))
@@ -85,9 +85,9 @@ def build_experiment(
         weighting=traffic.weighting,
         personalised=personalised,
         queries=_named(queries.select(keys), texts).with_columns(
+            *matches,
             lacks_control=queries["CONTROL"] & (absent == "bound"),
             lacks_treatment=queries["TREATMENT"] & (absent == "bound"),
-            matches=matches,
         ),
         draws=draws.select(pl.col("QUERY_NO").alias("query_no"), *DRAW_COLUMNS, stratum_draws="STRATUM_DRAWS"),
         segments=dimensions.drop(unused),

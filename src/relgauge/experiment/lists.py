@@ -19,8 +19,11 @@ def fixed_slots(arms: list[pl.DataFrame]) -> list[pl.DataFrame]:
 
 def drawn_slots(
     arms: list[pl.DataFrame], draws: Indices, rng: np.random.Generator
-) -> tuple[list[pl.DataFrame], Indices]:
-    """Each draw of a query takes one of its lists from each arm, while they last. Also gives each query's matches."""
+) -> tuple[list[pl.DataFrame], pl.DataFrame]:
+    """Each draw of a query takes one of its lists from each arm, while they last.
+
+    Also gives each query's matches and list_noise.
+    """
     taken = [_take_lists(arm, draws, rng) if "search_id" in arm.columns else None for arm in arms]
     counts = [np.bincount(indices(lists["query_no"]), minlength=len(draws)) for lists in taken if lists is not None]
     fewest = np.min([np.where(count > 0, count, np.iinfo(np.int64).max) for count in counts], axis=0)
@@ -38,7 +41,8 @@ def drawn_slots(
             pl.col("query_no", "list", "match").cast(pl.UInt32), share=1 / pl.len().over("match")
         )
         slots.append(arm.join(lists, on=[key for key in ("query_no", "search_id") if key in arm.columns]))
-    return slots, matches
+    list_noise = np.sum([matches / np.maximum(count, 1) for count in counts], axis=0)
+    return slots, pl.DataFrame({"matches": matches, "list_noise": list_noise})
 
 
 def _take_lists(arm: pl.DataFrame, draws: Indices, rng: np.random.Generator) -> pl.DataFrame:

@@ -185,18 +185,19 @@ def _by_query(rankings: Rankings, shares: Floats, values: Floats, noise: Noise |
             step / matches,
             averaged(noise.reach),
         )
-    if not rankings.personalised:
+    if rankings.list_noise is None:
         return Measure(value, noise)
 
     noise = noise or Noise(*np.zeros((6, rankings.queries)))
     df = matches - 1
     squares = sum_by(query, (values - value[query]) ** 2, rankings.queries) - df * matches * noise.variance
     if df.any():
-        pooled = max(float((shares @ squares) / (shares @ df)), 0)
+        weights = shares / matches
+        pooled = max(float(weights @ squares / (weights @ (df * rankings.list_noise))), 0)
     else:  # No query shows the spread of its lists, so all the spread between queries may be that.
         present = ~rankings.absent
         spread = np.var(value[present]) - noise.variance[present].mean() if present.any() else 0
-        pooled = max(spread, 0)
-    variance = (np.maximum(squares, 0) + _PRIOR_LISTS * pooled) / (df + _PRIOR_LISTS) / matches
+        pooled = max(spread, 0) / rankings.list_noise.mean()
+    variance = (np.maximum(squares, 0) + _PRIOR_LISTS * pooled * rankings.list_noise) / (df + _PRIOR_LISTS) / matches
     wobble = variance**2 / (df + _PRIOR_LISTS)
     return Measure(value, replace(noise, variance=noise.variance + variance, wobble=noise.wobble + wobble))

@@ -24,7 +24,8 @@ class Rankings:
     pair_query: Indices
     lacks_control: Mask  # for each query
     lacks_treatment: Mask
-    personalised: bool = False
+    # Where lists were drawn: for each query, the variance of one of its matches as a multiple of one list's.
+    list_noise: Floats | None = None
 
     @property
     def queries(self) -> int:
