@@ -82,7 +82,7 @@ def test_each_row_brings_its_own_fields(api):
 def test_both_arms_fill_one_catalogue(api, name):
     for hits in (
         [{"id": 1, "title": "-Hat"}, {"id": 2, "title": "Cap"}],
-        [{"id": 2, "title": "Wool cap", "brand": "Acme"}],
+        [{"id": 2, "title": "Wool cap", "brand": "Acme"}, {"id": 1}],
     ):
         api.answer = lambda _, hits=hits: {"results": hits}
         collect(["hat"], api.engine, items=name)
@@ -123,6 +123,7 @@ def test_a_stumble_is_tried_again(api, stumble):
         ({"results": [], "errors": [{"message": "index is loading"}]}, "holds an error: index is loading"),
         ({"results": [], "timed_out": True}, "results are partial"),
         ({"results": [], "responseHeader": {"partialResults": True}}, "results are partial"),
+        ({"results": [], "_shards": {"total": 2, "successful": 1, "failures": ["too deep"]}}, "1 of 2 shards.*deep"),
         ({"results": [], "_shards": {"total": 0, "successful": 0}}, "no index that exists"),
         ('{"results": ' + "[" * 999 + "]" * 999 + "}", "deeper than the limit of 64"),
         ({"results": ["x" * 5000]}, "larger than the limit"),
@@ -140,9 +141,14 @@ def test_a_failure_is_never_an_empty_result(api, answer, cause, monkeypatch):
     assert asked(api).count("a") == 1
 
 
+def test_a_last_search_that_is_always_turned_away_can_be_left_out(api):
+    failing(api, "b", (503, ""))
+    assert collect(["a", "b"], api.engine, concurrency=1, patience=0.02, allow_failures=1).searches == 1
+
+
 def test_a_slow_answer_is_a_failure(api):
     api.answer = lambda _: time.sleep(0.2)
-    with pytest.raises(InputError, match="no answer in 0.02 s"):
+    with pytest.raises(InputError, match=r"no answer in 0.02 s"):
         collect(["a"], api.engine, timeout=0.02)
 
 
@@ -193,7 +199,8 @@ def test_old_answers_are_not_reused_for_another_job(api, change, monkeypatch):
     if change == "finished":
         collect(["a", "b"], engine, allow_failures=1)
     else:
-        pytest.raises(InputError, collect, ["a", "b"], engine)
+        with pytest.raises(InputError):
+            collect(["a", "b"], engine)
     monkeypatch.setenv("RANKER", "new" if change == "setting" else "old")
     monkeypatch.setattr(journal, "KEPT_SECONDS", 0 if change == "a day" else 60)
     options = {"fresh": {"fresh": True}, "out": {"out": "other.csv"}, "k": {"k": 3}}.get(change, {})

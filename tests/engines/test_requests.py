@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 from urllib.parse import unquote
 
 import pytest
@@ -85,3 +86,14 @@ def test_a_faulty_file_names_its_fault(settings, cause, tmp_path):
     (tmp_path / "engine.toml").write_text(f'url = "{URL}"\n{settings}')
     with pytest.raises(InputError, match=cause):
         Engine("engine.toml", k=5)
+
+
+def test_the_manuals_examples_are_valid(monkeypatch, tmp_path):
+    manual = (Path(__file__).parents[2] / "docs" / "collect.md").read_text()
+    monkeypatch.setenv("SEARCH_PASSWORD", "password")
+    monkeypatch.setenv("SEARCH_TOKEN", "token")
+    engines = []
+    for example in re.findall(r"```toml\n(.*?)```", manual, re.DOTALL):
+        (tmp_path / "engine.toml").write_text(example)
+        engines.append(Engine("engine.toml", k=5))
+    assert [engine.fields for engine in engines] == [["query"], ["market", "query"], ["market", "query", "user_id"]]

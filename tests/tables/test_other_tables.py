@@ -29,7 +29,7 @@ def test_labels_that_are_words(save):
     labels, scale = read_labels_and_scale(file, "Irrelevant, Partial, Exact")
     assert scale.to_grades(labels["label"]).to_list() == [5, 1, 3]
     assert Scale.parse(str(scale)) == scale
-    with pytest.raises(InputError, match="'Exact', which is not a number.*--scale bad,fair,good"):
+    with pytest.raises(InputError, match=r"'Exact', which is not a number.*--scale bad,fair,good"):
         read_labels(file)
 
 
@@ -154,7 +154,7 @@ def test_a_doubt_names_its_cause(read, content, cause, save):
 
 
 def test_pictures_stored_as_bytes_are_not_passed_over():
-    with pytest.raises(InputError, match="pictures as bytes in 'image.bytes'"):
+    with pytest.raises(InputError, match=r"pictures as bytes in 'image.bytes'"):
         all_items(pl.DataFrame({"id": [1], "title": ["Hat"], "image": [{"bytes": b"\xff\xd8", "path": None}]}))
 
 

@@ -158,6 +158,7 @@ def test_quotes_in_unquoted_tabs_swallow_no_rows(save, capsys):
         (read_arm, "query,rank,item_id\nq,1,1.23457E+17\n", "a number that a spreadsheet has rounded"),
         (read_arm, "query,rank,item_id\nтуфли,1,a\n".encode("cp1251"), "Save it as UTF-8"),
         (read_arm, "query,rank,item_id\n赤い靴,1,a\n".encode("shift_jis"), "Save it as UTF-8"),
+        (read_log, "query\ncafé\n".encode() + b"caf\xc3\n", "not all UTF-8"),
         (read_arm, "q,1,a\nq,2,b\n", "has no item_id column.*add a header row"),
         (read_arm, "query,rank,item_id\n", "has no rows"),
         (read_arm, "", "is empty"),

@@ -29,17 +29,17 @@ def collected_before(path: Path) -> pl.DataFrame:
 def catalogue(
     items: Mapping[tuple[str, str], Mapping[str, str]], earlier: pl.DataFrame, *, by_market: bool
 ) -> pl.DataFrame:
-    """An item that is found again is replaced, so that both arms are judged on its present text."""
+    """A field that is found again is replaced, so that both arms are judged on an item's present text."""
     by_market = by_market or "market" in earlier.columns
     names = dict.fromkeys(name for fields in items.values() for name in fields if plain(name) not in _OURS)
     ours = sorted(items)
-    columns = {"item_id": [item for _, item in ours]} | (
-        {"market": [market for market, _ in ours]} if by_market else {}
-    )
+    columns = {"item_id": [item for _, item in ours]}
+    if by_market:
+        columns["market"] = [market for market, _ in ours]
     keys = list(columns)
     found = pl.DataFrame(
         columns | {name: [items[key].get(name) for key in ours] for name in names},
         schema=dict.fromkeys([*keys, *names], pl.String),
     ).with_columns(pl.lit(datetime.now(UTC).isoformat(timespec="seconds")).alias(_STAMP))
     both = pl.concat([found, earlier], how="diagonal").with_columns(pl.col(keys).fill_null(""))
-    return both.unique(keys, keep="first", maintain_order=True)
+    return both.group_by(keys, maintain_order=True).agg(pl.all().drop_nulls().first())

@@ -1,6 +1,7 @@
 """An engine's answer to its hits. An answer that is partial or has no list of hits is a failure, never no results."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -12,6 +13,7 @@ from relgauge.errors import InputError
 from relgauge.tables.shapes import listed
 from relgauge.tables.tools import is_flat
 
+_SHARD_IS_AWAY = "no_shard_available|shard_state|node_(closed|disconnected|not_connected)|rejected|circuit_breaking"
 _PATHS = {"opensearch": ("hits.hits", "_id"), "solr": ("response.docs", "id"), "json": (None, "id")}
 
 
@@ -108,7 +110,9 @@ def _refuse_partial(answer: dict[str, Any]) -> None:
         raise Failure("the url names no index that exists", "final")
     if shards.get("successful") != shards.get("total"):
         why = f": {reason(shards['failures'])}" if shards.get("failures") else ""
-        raise Failure(f"only {shards.get('successful')} of {shards.get('total')} shards answered{why}", "busy")
+        passing = not why or re.search(_SHARD_IS_AWAY, json.dumps(shards["failures"]))
+        cause = f"only {shards.get('successful')} of {shards.get('total')} shards answered{why}"
+        raise Failure(cause, "busy" if passing else "flaky")
 
 
 def reason(error: Any) -> str:

@@ -69,11 +69,13 @@ class Replay:
                 failure = Failure(cause, raised.kind)
             now = time.monotonic()
             tries, flaky, failing_since = tries + 1, flaky + (failure.kind == "flaky"), failing_since or now
-            if failure.kind in ("final", "fatal") or flaky == _FLAKY_TRIES:
+            if failure.kind in ("final", "fatal"):
                 return failure
             # An engine that was never reached is more likely a wrong address than a restart.
             if now - failing_since >= self._pace.patience or (not self._reached and tries == _FLAKY_TRIES):
                 return failure if self._last_answer > failing_since else Failure(cause, "fatal")
+            if flaky == _FLAKY_TRIES:
+                return failure
             if tries == _FLAKY_TRIES and now > self._last_notice + self._pace.patience:
                 self._last_notice = now
                 tell(f"{self._engine.host}: {cause}. Trying again for up to {self._pace.patience:g} s.")

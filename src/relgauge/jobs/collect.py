@@ -51,7 +51,9 @@ class Collection(Result):
     def summary(self) -> str:
         resumed = f" ({self.resumed:,} from an unfinished run)" if self.resumed else ""
         lines = [f"{self.engine} answered {self.searches:,} searches{resumed}; {self.no_results:,} had no results."]
-        if 0 < self.longest < self.k:
+        if not self.longest:
+            lines.append("No search found anything: check the request's field names, and the path to the hits.")
+        elif self.longest < self.k:
             lines.append(
                 f"No list is longer than {self.longest}, though --k is {self.k}: does the request ask for more?"
             )
@@ -133,14 +135,15 @@ def collect(
 def _replay(replay: Replay, rows: Sequence[Row], journal: Journal, allowed: int, host: str) -> list[Failed]:
     failed: list[Failed] = []
     with closing(Progress("Searching", len(rows), " queries")) as progress, closing(replay.answers(rows)) as answers:
-        for row, outcome in answers:
+        for done, (row, outcome) in enumerate(answers, 1):
             progress.advance(1)
             if not isinstance(outcome, Failure):
                 journal.add(row, outcome)
                 continue
             failed.append(Failed(row["query"], row.get("market"), outcome.cause))
-            if outcome.kind == "fatal" or len(failed) > allowed + _FAILURES_BEFORE_STOPPING:
-                kept = f"\n{len(journal.lists):,} answers are kept: run the command again to go on."
+            hopeless = outcome.kind == "fatal" and len(failed) + len(rows) - done > allowed
+            if hopeless or len(failed) > allowed + _FAILURES_BEFORE_STOPPING:
+                kept = f"\n{len(journal.lists):,} answers are kept. Run the command again, or raise --allow-failures"
                 raise InputError(f"stopped asking {host}. {_failures(failed)}{kept if journal.lists else ''}")
     return sorted(failed, key=lambda failure: failure.query)
 

@@ -13,7 +13,7 @@ from relgauge.files import home, replacing
 from relgauge.judges.choose import choose_judge
 from relgauge.judges.labeller import CHANCES, Labeller, count_problems, require_labels
 from relgauge.result import Result
-from relgauge.tables.labels import read_pairs
+from relgauge.tables.arms import read_pairs
 from relgauge.tables.source import Source
 from relgauge.tables.write import write_table
 

@@ -15,19 +15,16 @@ from relgauge.tables.table import Table, open_table
 from relgauge.tables.values import as_text, with_keys, with_queries
 
 
-def read_arm(source: Source, *, columns: Sequence[str] = (), arm: str | None = None) -> pl.DataFrame:
+def read_arm(source: Source, *, columns: Sequence[str] = ()) -> pl.DataFrame:
     """query, [market], [search_id], rank, item_id. A search with no results is one row with no rank and no item."""
     table = open_table(source, ARM, columns)
     frame = _rows(table)
-    names = _names(frame)
-    if arm is None and len(names) > 1:
+    if len(names := _names(frame)) > 1:
         raise InputError(
             f"{table.name} holds several arms in {table.theirs['arm']!r}: {listed(names)}. Give it as the only file, "
             "or use --columns arm= if that column does not name arms"
         )
-    if arm is not None and arm not in names:
-        raise InputError(f"{table.name} has no arm {arm!r}. " + (f"It has {listed(names)}" if names else _NO_ARMS))
-    return _lists(frame if arm is None else frame.filter(pl.col("arm") == arm), table)
+    return _lists(frame, table)
 
 
 def read_arms(source: Source, *, columns: Sequence[str] = ()) -> dict[str, pl.DataFrame]:
@@ -46,9 +43,6 @@ def read_pairs(source: Source, *, columns: Sequence[str] = ()) -> pl.DataFrame:
     keys = table.present("query", "market", "item_id")
     frame = with_queries(with_keys(frame, table, *keys), table, "item_id")
     return frame.select(keys).drop_nulls("item_id").unique(maintain_order=True)
-
-
-_NO_ARMS = "Name the column that holds the arms with --columns arm=NAME"
 
 
 def _rows(table: Table) -> pl.DataFrame:

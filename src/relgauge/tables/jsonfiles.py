@@ -72,7 +72,7 @@ def _scan_lines(part: Part) -> pl.LazyFrame:
 
 
 def _frame(records: Iterable[Any], name: str) -> pl.LazyFrame:
-    return _scan("\n".join(map(json.dumps, records)).encode(), name).collect().lazy()
+    return _scan("\n".join(map(json.dumps, records)).encode(), name)
 
 
 def _scan(lines: bytes | IO[bytes], name: str) -> pl.LazyFrame:

@@ -9,7 +9,6 @@ import polars as pl
 
 from relgauge.errors import InputError
 from relgauge.result import tell
-from relgauge.tables.arms import read_pairs as read_pairs
 from relgauge.tables.items import item_columns
 from relgauge.tables.numbers import with_numbers
 from relgauge.tables.shapes import LABELS

@@ -30,7 +30,7 @@ _IMAGE = (
     "img photo photo_url picture picture_url main_image images image_urls",
     "thumbnail thumbnail_url thumb",
 )
-_SEARCH = ("request_id list_id serp_id impression_id",)
+_SEARCH = ("request_id list_id serp_id",)
 _ARM = (
     "experiment_arm experiment_group ab_group ab_variant test_group search_config snapshot_name",
     "variant bucket ranker system",

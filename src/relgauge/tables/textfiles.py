@@ -14,6 +14,8 @@ from relgauge.tables.source import Part
 
 STREAM_ABOVE_BYTES = 128 << 20
 _HEAD_BYTES = 1 << 18
+# Four accents in a row, or a piece of UTF-8. A judge would grade the garbled text without complaint.
+_NOT_WESTERN = re.compile(rb"[\x80-\xff]{4}|\xc3[\x80-\xbf]|\xe2\x80")
 _JSON_START = re.compile(r'(\s*(//|#).*\n)?\s*(\{\s*["}]|\[\s*[\[\]{"])')
 _ID_AND_TEXT = re.compile(
     r"\s*\S*\d\S* *\t[^\t\n]*\t?\r?(\n|$)"
@@ -29,9 +31,8 @@ def decode(data: bytes, name: str) -> str:
     decoded = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
     text = decoded.unicode_markup or ""
     if decoded.contains_replacement_characters or not str(decoded.original_encoding).startswith("utf"):
-        # No Western word has four accents in a row, and a judge would grade the garbled text without complaint.
-        if decoded.original_encoding != "windows-1252" or re.search(rb"[\x80-\xff]{4}", data):
-            raise InputError(f"{name} is not in UTF-8 or Windows' Western encoding. Save it as UTF-8")
+        if decoded.original_encoding != "windows-1252" or _NOT_WESTERN.search(data):
+            raise InputError(f"{name} is not all UTF-8, nor all in Windows' Western encoding. Save it as UTF-8")
         tell(f"{name} is not UTF-8, and was read as windows-1252. If that is wrong, save it as UTF-8.")
     return text
 
