@@ -12,10 +12,12 @@ from relgauge.errors import InputError
 from relgauge.files import home, replacing
 from relgauge.judges.choose import choose_judge
 from relgauge.judges.labeller import CHANCES, Labeller, count_problems, require_labels
+from relgauge.judges.wording import in_words
 from relgauge.result import Result
 from relgauge.tables.arms import read_pairs
+from relgauge.tables.queries import read_queries
 from relgauge.tables.source import Source
-from relgauge.tables.write import write_table
+from relgauge.tables.write import check_writable, refuse_replacing, write_table
 
 
 @dataclass(frozen=True, repr=False)
@@ -76,6 +78,7 @@ def label(
     items: Annotated[Source, "the catalogue: item_id, image and text columns"],
     judge: Annotated[str | Path, "default, a hub model id, a trained judge's folder or a server's URL"] = "default",
     out: Annotated[str | Path | None, "the table to write: query, item_id, label, score and p1 to p5"] = None,
+    queries: Annotated[Source | None, "id and text, for pairs that name queries by id"] = None,
     show: Annotated[int | None, "judge only pair number SHOW, from 1, and show its prompt, image and answer"] = None,
     guideline: Annotated[str | Path | None, "a text file that tells a VLM judge what the five grades mean"] = None,
     image_size: Annotated[int | None, "the pixels a side that a VLM judge sees"] = None,
@@ -85,25 +88,24 @@ def label(
 ) -> Labelling:
     """Grade each distinct pair from 1 to 5. A pair that cannot be judged gets a problem, never a grade."""
     wanted = read_pairs(pairs, columns=columns)
-    wanted = wanted.select(name for name in ("query", "market", "item_id") if name in wanted.columns)
-    wanted = wanted.drop_nulls("item_id").unique(maintain_order=True)
     if show is not None:
         if not 1 <= show <= wanted.height:
             raise InputError(f"--show takes the number of a pair, from 1 to {wanted.height:,}")
         wanted = wanted[show - 1]
-    target = None if out is None else Path(out)
-    if target and any(isinstance(source, str | Path) and _same(target, Path(source)) for source in (pairs, items)):
-        raise InputError(f"--out would replace {target}, which is an input. Name another file")
+    if out is not None:
+        check_writable(out)
+        refuse_replacing(out, pairs, items, queries)
+    worded = in_words(wanted, None if queries is None else read_queries(queries, columns=columns))
 
     spec = choose_judge(judge, guideline=guideline, image_size=image_size, precision=precision)
     with Labeller(spec, items, columns=columns, headers=headers) as labeller:
-        labels = labeller.label(wanted)
+        labels = labeller.label(worded)
         shown = None if show is None else _show(labeller, labels)
     require_labels(labels)
     problems = count_problems(labels)
-    table = labels.select(*wanted.columns, "label", "score", *CHANCES, *(["problem"] if problems else []))
-    if target:
-        write_table(table.with_columns(pl.col("score", *CHANCES).round(6)), target)
+    table = wanted.hstack(labels.select("label", "score", *CHANCES, *(["problem"] if problems else [])))
+    if out is not None:
+        write_table(table.with_columns(pl.col("score", *CHANCES).round(6)), out)
     return Labelling(
         judge=spec.name,
         pairs=labels.height,
@@ -112,14 +114,10 @@ def label(
         images_gone=int(labels["image_gone"].sum()),
         grades=[int((labels["label"] == grade).sum()) for grade in range(1, 6)],
         problems=problems,
-        out=None if target is None else str(target),
+        out=None if out is None else str(out),
         shown=shown,
         labels=table,
     )
-
-
-def _same(one: Path, other: Path) -> bool:
-    return one.exists() and other.exists() and one.samefile(other)
 
 
 def _show(labeller: Labeller, labels: pl.DataFrame) -> Shown:

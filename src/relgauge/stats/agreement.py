@@ -1,24 +1,131 @@
 """How far two sets of labels agree. A figure that the labels cannot define is None, never NaN."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import stdtrit
+
+from relgauge.stats.arrays import ZERO, Floats, Indices
+
+FEWEST_QUERIES = 10  # with fewer, resampling says too little to give an interval
+_RESAMPLES = 200, 1000
+_RESAMPLED_QUERIES = 400_000  # in all, between those two bounds
+_RANGES = {"accuracy": (0, 1), "within_one": (0, 1), "qwk": (-1, 1), "kendall_tau": (-1, 1), "spearman_rho": (-1, 1)}
+
+Figures = dict[str, float | None]
+Intervals = dict[str, tuple[float, float]]
 
 
-def qwk(human: ArrayLike, judged: ArrayLike) -> float | None:
+class QueryScores(NamedTuple):
+    """A row a query: the sDCG of control, that of treatment, and their difference. NaN where a label is missing."""
+
+    human: Floats
+    judged: Floats
+
+
+def qwk(human: ArrayLike, judged: ArrayLike, counts: ArrayLike | None = None) -> float | None:
     """Cohen's kappa with quadratic weights. When people gave one label throughout, every judge would score 0."""
     human, judged = np.asarray(human, float), np.asarray(judged, float)
-    if not len(human) or np.ptp(human) == 0:
+    counts = np.ones(len(human)) if counts is None else np.asarray(counts, float)
+    if not _varies(human[counts > 0]):
         return None
-    by_chance = human.var() + judged.var() + (human.mean() - judged.mean()) ** 2
-    return float(1 - ((human - judged) ** 2).mean() / by_chance)
+    shares = counts / counts.sum()
+    by_chance = shares @ (human**2 + judged**2) - 2 * (shares @ human) * (shares @ judged)
+    return float(1 - shares @ (human - judged) ** 2 / by_chance)
 
 
 def tau_c(human: ArrayLike, judged: ArrayLike) -> float | None:
     """Stuart's form of Kendall's tau, for a few levels against a fine score."""
+    return _kendall(human, judged, "c")
+
+
+def spearman(human: ArrayLike, judged: ArrayLike) -> float | None:
+    from scipy.stats import rankdata
+
+    return float(np.corrcoef(rankdata(human), rankdata(judged))[0, 1]) if _varies(human) and _varies(judged) else None
+
+
+def confusions(query: Indices, human: Indices, judged: Indices, levels: int) -> Floats:
+    """[query, people's level, the judge's level]: the pairs of each query that has any."""
+    queries, query = np.unique(query, return_inverse=True)
+    cells = np.bincount((query * levels + human) * levels + judged, minlength=len(queries) * levels**2)
+    return cells.reshape(-1, levels, levels).astype(float)
+
+
+def pair_figures(confusion: Floats) -> Figures:
+    (human, judged), counts = np.indices(confusion.shape).reshape(2, -1), confusion.ravel()
+    if not counts.any():
+        return dict.fromkeys(("accuracy", "within_one", "qwk"))
+    shares, apart = counts / counts.sum(), abs(human - judged)
+    return {
+        "accuracy": float(shares[apart == 0].sum()),
+        "within_one": float(shares[apart <= 1].sum()),
+        "qwk": qwk(human, judged, counts),
+    }
+
+
+def among_raters(votes: Floats) -> Floats:
+    """The confusion of one rater with another, from [pairs, levels] counts of ratings. Each pair counts once."""
+    raters = votes.sum(axis=1)
+    weighted = votes[raters > 1] / (raters * (raters - 1))[raters > 1, None]
+    return weighted.T @ votes[raters > 1] - np.diag(weighted.sum(axis=0))
+
+
+def known_scores(scores: QueryScores, columns: slice) -> tuple[Floats, Floats]:
+    """People's and the judge's values in these columns, where both are known. Rounding keeps ties as ties."""
+    human, judged = (side[:, columns].ravel().round(12) for side in scores)
+    known = np.isfinite(human) & np.isfinite(judged)
+    return human[known], judged[known]
+
+
+LEVELS, DELTAS = slice(2), slice(2, 3)
+
+
+def query_figures(scores: QueryScores) -> Figures:
+    (human, judged), (human_delta, judged_delta) = known_scores(scores, LEVELS), known_scores(scores, DELTAS)
+    slope = None
+    if _varies(human_delta):
+        centred = human_delta - human_delta.mean()
+        slope = float(centred @ judged_delta / (centred @ centred))
+    return {
+        "kendall_tau": _kendall(human, judged, "b"),
+        "spearman_rho": spearman(human, judged),
+        "query_error": float((judged - human).mean()) if len(human) else None,
+        "paired_error": float((judged_delta - human_delta).mean()) if len(human_delta) else None,
+        "slope": slope,
+    }
+
+
+def resample(figures: Callable[[Indices], Figures], queries: int, rng: np.random.Generator) -> Intervals:
+    """95% intervals from drawing queries again. `figures` is given the numbers of the queries drawn.
+
+    The percentile interval alone is too narrow for few queries, so it is joined with Student's on the same spread.
+    """
+    if queries < FEWEST_QUERIES:
+        return {}
+    whole = figures(np.arange(queries))
+    times = int(np.clip(_RESAMPLED_QUERIES // queries, *_RESAMPLES))
+    drawn = np.array([list(figures(rng.integers(queries, size=queries)).values()) for _ in range(times)], float)
+    intervals = {}
+    for (name, value), values in zip(whole.items(), drawn.T, strict=True):
+        if value is None or np.isnan(values).mean() > 0.025:  # it then rests on three queries or so
+            continue
+        reach = stdtrit(queries - 1, 0.975) * np.nanstd(values) * np.sqrt(queries / (queries - 3))
+        low, high = np.nanquantile(values, [0.025, 0.975])
+        least, most = _RANGES.get(name, (-np.inf, np.inf))
+        intervals[name] = float(max(min(low, value - reach), least)), float(min(max(high, value + reach), most))
+    return intervals
+
+
+def _kendall(human: ArrayLike, judged: ArrayLike, variant: str) -> float | None:
     from scipy.stats import kendalltau
 
-    return float(kendalltau(human, judged, variant="c").statistic) if _both_vary(human, judged) else None
+    if not (_varies(human) and _varies(judged)):
+        return None
+    return float(kendalltau(human, judged, variant=variant, method="asymptotic" if np.size(human) > 2 else "exact")[0])
 
 
-def _both_vary(*sides: ArrayLike) -> bool:
-    return all(np.size(side) > 1 and np.ptp(np.asarray(side)) > 0 for side in sides)
+def _varies(values: ArrayLike) -> bool:
+    return np.size(values) > 1 and np.ptp(np.asarray(values)) > ZERO

@@ -1,0 +1,33 @@
+"""A first experiment, with nothing to prepare."""
+
+from pathlib import Path
+from typing import Annotated
+
+from relgauge.demo_shop.shop import HARMED, K, write_shop
+from relgauge.errors import InputError
+from relgauge.experiment.comparison import Comparison, Comparisons
+from relgauge.jobs.compare import compare
+from relgauge.result import tell
+
+_MARK = ".relgauge-demo"
+
+
+def demo(
+    *, out: Annotated[str | Path, "a folder for the shop's files and the report"] = "relgauge-demo"
+) -> Comparison | Comparisons:
+    """Generate a small shop with a planted regression, and let the default judge find it."""
+    folder = Path(out).expanduser()
+    if folder.exists() and not (folder / _MARK).exists() and (folder.is_file() or any(folder.iterdir())):
+        raise InputError(f"{folder} holds files that the demo did not write: name another folder with --out")
+    files = {name: folder / f"{name}.csv" for name in ("control", "treatment", "items", "log", "segments")}
+    control, treatment, items, log, segments = files.values()
+    if not all(file.exists() for file in files.values()):  # a second run keeps a user's edits
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / _MARK).touch()
+        write_shop(folder)
+    tell(
+        f"A generated shop is in {folder}. Its treatment slips sponsored bags into searches for {HARMED.lower()}.\n"
+        f"This runs, in that folder:\n\n  relgauge compare control.csv treatment.csv --items items.csv --log log.csv "
+        f"--segments segments.csv --k {K} --out run\n"
+    )
+    return compare(control, treatment, items=items, log=log, segments=segments, k=K, out=folder / "run")

@@ -1,0 +1,1 @@
+"""Judges against people: the parts of `relgauge validate`."""
