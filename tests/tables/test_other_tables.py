@@ -1,6 +1,7 @@
 """What is particular to labels, items, logs, segments, samples and query texts."""
 
 import json
+from datetime import timedelta
 from pathlib import Path
 
 import polars as pl
@@ -121,12 +122,27 @@ def test_a_doubtful_log(content, cause, save):
         read_log(save(content))
 
 
+def test_columns_that_are_not_read_may_hold_anything():
+    others = {"took": [timedelta(1)] * 2, "hash": [b"\xff", b"\0"], "^a.*$": [{"b": 1}] * 2, "*": [[1.5], []]}
+    assert read_log(pl.DataFrame({"query": "hat", **others})).rows() == [("hat", 2)]
+    assert read_items(pl.DataFrame({"id": [1, 2], "title": "Hat", **others}), ["1"]).rows() == [("1", None, "Hat")]
+
+
 def test_a_fault_late_in_a_large_log_is_reported(save, monkeypatch):
     monkeypatch.setattr(textfiles, "STREAM_ABOVE_BYTES", 0)
     monkeypatch.setattr(logs, "STREAM_ABOVE_ROWS", 1)
     monkeypatch.setattr("relgauge.tables.delimited.BLOCK_CHARACTERS", 4000)
     with pytest.raises(InputError, match="line 100002: 3 cells"):
         read_log(save("query,count\n" + "a,1\n" * 100_000 + "red, blue,3\n"))
+
+
+def test_a_damaged_part_late_in_a_large_log_is_reported(save, monkeypatch):
+    monkeypatch.setattr(logs, "STREAM_ABOVE_ROWS", 1)
+    pl.select(query=pl.int_range(100_000).cast(pl.String)).write_parquet("log.parquet", row_group_size=1000)
+    whole = Path("log.parquet").read_bytes()
+    middle = len(whole) // 2
+    with pytest.raises(InputError, match="could not be read"):
+        read_log(save(whole[:middle] + b"\xff" * 5000 + whole[middle + 5000 :], "log.parquet"))
 
 
 def all_items(source):

@@ -51,8 +51,8 @@ def _rows(table: Table) -> pl.DataFrame:
         frame = _logged_with_hits(frame, table)
     if table.has("arm"):
         frame = frame.with_columns(as_text(frame["arm"], table))
-        if len(_names(frame)) > 1:
-            lost = pl.col("arm").is_null() & (pl.col("query").cast(pl.String).str.strip_chars() != "")
+        if frame["arm"].has_nulls() and len(_names(frame)) > 1:
+            lost = frame["arm"].is_null() & as_text(frame["query"], table).is_not_null()
             table.refuse(frame, lost, "the row has no arm. Fill it in, or remove the searches outside the experiment")
     return frame
 

@@ -18,7 +18,7 @@ from relgauge.tables.header import Header
 from relgauge.tables.parsed import MAX_FIELD_BYTES, ROW, Parsed
 from relgauge.tables.source import Part
 
-BLOCK_CHARACTERS = 32 << 20
+BLOCK_CHARACTERS = 4 << 20
 _TOTAL = re.compile(r"\s*((grand )?totals?|sum|summe|gesamt)\b.{0,20}", re.IGNORECASE)
 
 
@@ -34,13 +34,17 @@ def under_header(cells: pl.DataFrame, header: Header) -> Parsed:
 def scan_cells(part: Part, header: Header) -> Parsed:
     """A large file goes through the same parser a block at a time, so that its size cannot change what it means."""
 
-    def blocks(columns: list[str] | None, predicate: pl.Expr | None, *_: Any) -> Iterator[pl.DataFrame]:
-        row = header.lines + 1
+    def blocks(
+        columns: list[str] | None, predicate: pl.Expr | None, most: int | None, _: Any
+    ) -> Iterator[pl.DataFrame]:
+        row, left = header.lines + 1, math.inf if most is None else most
         for text in _blocks(part, header.lines):
             cells = _cells(text, header, part.name, row)
-            numbered = _numbered(cells, row)
+            numbered = _numbered(cells, row).head(int(min(left, cells.height)))
             yield numbered.filter(True if predicate is None else predicate)[columns or numbered.columns]
-            row += cells.height
+            row, left = row + cells.height, left - numbered.height
+            if not left:
+                return
 
     schema = {ROW: pl.get_index_type(), **dict.fromkeys(header.names, pl.String)}
     return Parsed(register_io_source(blocks, schema=schema), "cells")

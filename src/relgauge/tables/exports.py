@@ -23,7 +23,7 @@ def trec_topics(frame: pl.DataFrame) -> pl.DataFrame:
 
 
 def _topic_id(query: str, market: str = "") -> str:
-    if not market and re.fullmatch(r"\d[\w.-]*", query, re.ASCII):  # it was an id already
+    if not market and re.fullmatch(r"(?=.*\d)\w[\w.-]*", query, re.ASCII):  # it looks like an id already
         return query
     return "q" + hashlib.sha256(json.dumps([query, market]).encode()).hexdigest()[:12]
 

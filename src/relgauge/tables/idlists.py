@@ -6,7 +6,7 @@ import polars as pl
 
 from relgauge.tables.shapes import HITS, match, plain
 from relgauge.tables.table import Table
-from relgauge.tables.values import listed_in, refuse_long
+from relgauge.tables.values import as_text, listed_in, refuse_long
 
 _ONE_ROW_AN_ITEM = {"rank", "position", "score", "distance", "label", "rating"}
 
@@ -18,7 +18,7 @@ def holds_lists(frame: pl.DataFrame, table: Table, *, ordered: bool) -> bool:
         return True
     if _ONE_ROW_AN_ITEM & {*table.theirs, *table.others} or "" in table.renames.get("rank", ()):
         return False
-    ids = ids.cast(pl.String)
+    ids = as_text(ids, table)
     plural = plain(table.theirs["item_id"]).endswith(("s", "ranking"))
     one_row_a_search = (
         not frame.drop_nulls("query")[table.present("query", "market", "search_id")].is_duplicated().any()

@@ -1,9 +1,11 @@
 """A query log to the number of searches for each query."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import polars as pl
+from polars.io.plugins import register_io_source
 
 from relgauge.errors import InputError
 from relgauge.tables.numbers import with_numbers
@@ -11,7 +13,7 @@ from relgauge.tables.parsed import ROW
 from relgauge.tables.scratch import scratch_folder
 from relgauge.tables.shapes import LOG, listed
 from relgauge.tables.source import Source
-from relgauge.tables.table import Table, open_table
+from relgauge.tables.table import Table, open_table, reading
 from relgauge.tables.values import with_keys
 
 STREAM_ABOVE_ROWS = 1_000_000
@@ -27,14 +29,14 @@ def read_log(source: Source, *, columns: Sequence[str] = ()) -> pl.DataFrame:
     if table.has("count"):
         frame = with_numbers(frame.drop_nulls("query"), table, "count")
         table.refuse(frame, pl.col("count").fill_null(-1) < 0, "query {query} needs a count of 0 or more")
-        frame = _summed(frame.select(*keys, count=pl.col("count") * pl.col("copies")), keys)
+        frame = frame.with_columns(copies=pl.col("count") * pl.col("copies"))
+    if table.has("count") or stored.height <= STREAM_ABOVE_ROWS:
+        frame = _summed(frame, keys)
     else:
         # Only the queries that were tidied can have met another, and the rest may be tens of millions.
         tidied = pl.any_horizontal(frame[key].ne_missing(stored[key].cast(pl.String)) for key in keys)
-        met = pl.col("query").is_in(frame.filter(tidied)["query"].implode())
-        frame = frame.select(*keys, count="copies").drop_nulls("query")
-        met_another = frame.select(met).to_series()
-        frame = pl.concat([frame.filter(~met_another), _summed(frame.filter(met_another), keys)])
+        met = frame["query"].is_in(frame.filter(tidied)["query"].implode())
+        frame = pl.concat([frame.filter(~met).select(*keys, count="copies"), _summed(frame.filter(met), keys)])
     frame = frame.filter(pl.col("count") > 0)
     if frame.is_empty():
         raise InputError(f"{table.name} has no searches")
@@ -42,7 +44,7 @@ def read_log(source: Source, *, columns: Sequence[str] = ()) -> pl.DataFrame:
 
 
 def _summed(frame: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
-    return frame.group_by(keys, maintain_order=True).agg(pl.sum("count"))
+    return frame.drop_nulls("query").group_by(keys, maintain_order=True).agg(count=pl.sum("copies"))
 
 
 def _searches(table: Table) -> pl.LazyFrame:
@@ -60,18 +62,32 @@ def _tallied(rows: pl.LazyFrame, table: Table) -> pl.DataFrame:
     head = table.collect(rows.head(STREAM_ABOVE_ROWS + 1))
     if head.height <= STREAM_ABOVE_ROWS:
         return head.group_by(columns, maintain_order=True).agg(pl.first(ROW), copies=pl.len().cast(pl.Float64))
+    return _tallied_in_duckdb(rows.drop(ROW), table.name)
 
-    import duckdb  # on ten million groups it takes half the time of Polars, and a third of the memory
 
-    settings = {"preserve_insertion_order": False, "temp_directory": str(scratch_folder())}
-    with duckdb.connect(config=settings) as database:
-        database.execute("set enable_progress_bar = false")
-        names = ", ".join(f'"{column}"' for column in columns)
+def _tallied_in_duckdb(rows: pl.LazyFrame, name: str) -> pl.DataFrame:
+    """On ten million groups DuckDB takes half the time of Polars, and a third of the memory."""
+    import duckdb
+
+    faults: list[Exception] = []
+
+    def batches(*_: Any) -> Iterator[pl.DataFrame]:
+        # An error that crossed the Arrow stream would take the process down, so it ends the stream and waits.
         try:
-            stream = database.from_arrow(rows.drop(ROW).collect_batches(lazy=True, maintain_order=False))
-            return pl.DataFrame(stream.aggregate(f"{names}, count(*)::double as copies", names))
-        except (duckdb.Error, pl.exceptions.PolarsError) as error:
-            raise InputError(f"{table.name} could not be read: {str(error).splitlines()[0][:300]}") from None
+            with reading(name):
+                yield from rows.collect_batches(maintain_order=False)
+        except Exception as fault:
+            faults.append(fault)
+
+    schema = rows.collect_schema()
+    stream = register_io_source(batches, schema=schema).collect_batches(lazy=True, maintain_order=False)
+    names = ", ".join(f'"{column}"' for column in schema)
+    with duckdb.connect(config={"temp_directory": str(scratch_folder())}) as database:
+        database.execute("set enable_progress_bar = false; set preserve_insertion_order = false")
+        tallies = pl.DataFrame(database.from_arrow(stream).aggregate(f"{names}, count(*)::double as copies", names))
+    if faults:
+        raise faults[0]
+    return tallies
 
 
 def _refuse_unnamed_count(table: Table) -> None:
@@ -80,13 +96,17 @@ def _refuse_unnamed_count(table: Table) -> None:
     if not suspects or "" in table.renames.get("count", ()) or table.has("search_id"):
         return
     head = table.collect(table.rows.head(10_000)).drop_nulls("query")
-    flat = [column for column in head if column.name in table.others and not column.dtype.is_nested()]
+    written = head[table.others].select(pl.selectors.numeric() | pl.selectors.string()).cast(pl.String)
     numeric = [
         column.name
-        for column in flat
-        if column.name in suspects and column.count() and column.cast(pl.String).str.contains(r"^[\d\s.,]+$").all()
+        for column in written
+        if column.name in suspects and column.count() and column.str.contains(r"^[\d\s.,]+$").all()
     ]
-    groups = [column.name for column in flat if column.name not in numeric and column.n_unique() <= head.height / 2]
+    groups = [
+        name
+        for name in table.others
+        if name not in numeric and not head[name].dtype.is_nested() and head[name].n_unique() <= head.height / 2
+    ]
     if numeric and not head[[*table.present("query", "market"), *groups]].is_duplicated().any():
         raise InputError(
             f"{table.name} has no count column, but looks counted, and has numbers in {listed(numeric)}. Use "

@@ -17,7 +17,7 @@ _POINT, _COMMA = _NUMBER.format(thousands=",", decimal="."), _NUMBER.format(thou
 def with_numbers(frame: pl.DataFrame, table: Table, column: str) -> pl.DataFrame:
     """Make a column finite Float64 or null."""
     values = frame[column]
-    if values.dtype.is_nested() or values.dtype.is_temporal():
+    if values.dtype.is_nested() or values.dtype.is_temporal() or values.dtype == pl.Binary:
         raise InputError(f"{table.name}: {table.theirs.get(column, column)} must hold numbers, not {values.dtype}")
     if values.dtype.is_numeric() or values.dtype == pl.Boolean:
         numbers = values.cast(pl.Float64)

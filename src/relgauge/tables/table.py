@@ -101,8 +101,8 @@ def _parse(part: Part, shape: Shape, renames: Renames) -> Parsed:
 
 def _named(parsed: Parsed, name: str, shape: Shape, renames: Renames) -> Table:
     rows = parsed.rows
-    while nested := [column for column, kind in rows.collect_schema().items() if kind == pl.Struct]:
-        rows = rows.unnest(nested, separator=".")
+    while pl.Struct in rows.collect_schema().dtypes():
+        rows = rows.unnest(pl.selectors.struct(), separator=".")
     if ROW not in rows.collect_schema():
         rows = rows.with_row_index(ROW, 1)
     parsed = reshaped(replace(parsed, rows=rows), name, shape, renames)
