@@ -102,6 +102,7 @@ def test_label_by_keyboard_through_a_reload_and_a_kill(pairs, serve, new_page):
     assert (process.returncode, summary["answered"], summary["raters"]) == (0, 8, {"rater 1": 8})
     corrected = relgauge.correct("run")
     assert corrected.human_labels + corrected.human_labels_waiting == 8
+    assert relgauge.validate("run/human.csv", judged=["run/labels.csv"]).judges[0].pairs == 8
     human = pl.read_csv("run/human.csv")
     assert {row[:2]: row[2] for row in human.iter_rows()} == dict(zip(wanted, [5, 2, 3, 4, 1, 1, 1, 1], strict=True))
 
