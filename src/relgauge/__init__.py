@@ -6,7 +6,18 @@ from typing import TYPE_CHECKING, Any
 from relgauge.errors import GateFailed, InputError
 
 if TYPE_CHECKING:
+    from relgauge.jobs.annotate import annotate as annotate
+    from relgauge.jobs.audit import audit as audit
+    from relgauge.jobs.collect import collect as collect
     from relgauge.jobs.compare import compare as compare
+    from relgauge.jobs.correct import correct as correct
+    from relgauge.jobs.demo import demo as demo
+    from relgauge.jobs.export import export as export
+    from relgauge.jobs.label import label as label
+    from relgauge.jobs.power import power as power
+    from relgauge.jobs.sample import sample as sample
+    from relgauge.jobs.train import train as train
+    from relgauge.jobs.validate import validate as validate
 
 COMMANDS = {
     "demo": "run an experiment on a small generated shop",

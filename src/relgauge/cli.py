@@ -16,12 +16,14 @@ GATE_FAILED = 3
 INTERRUPTED = 130
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    words = list(sys.argv[1:] if argv is None else argv)
+def parse(words: Sequence[str]) -> tuple[str, dict[str, Any]]:
     command = _program_parser().parse_args(words[:1]).command
-    job = getattr(relgauge, command)
-    options = vars(_command_parser(command, job).parse_intermixed_args(words[1:]))
-    as_json = options.pop("json")
+    return command, vars(_command_parser(command, getattr(relgauge, command)).parse_intermixed_args(words[1:]))
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    command, options = parse(sys.argv[1:] if argv is None else argv)
+    job, as_json = getattr(relgauge, command), options.pop("json")
     status = 0
     try:
         result: Result = job(*_take_positionals(job, options), **options)

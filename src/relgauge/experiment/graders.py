@@ -8,12 +8,12 @@ import polars as pl
 from relgauge.errors import InputError
 from relgauge.experiment.alignment import by_id, query_keys, refuse_two_markets, require_overlap
 from relgauge.experiment.experiment import Experiment, indices
+from relgauge.judges.wording import in_words
 from relgauge.report.numbers import duration
 from relgauge.result import tell
 from relgauge.stats.arrays import Floats, Indices
 from relgauge.stats.metric import LOWEST_GRADE
 from relgauge.tables.labels import Scale
-from relgauge.tables.shapes import listed
 
 if TYPE_CHECKING:
     from relgauge.judges.labeller import Labeller
@@ -85,14 +85,10 @@ class JudgeGrader:
         self._experiment, self._labeller = experiment, labeller
         names = experiment.names[experiment.pairs["query_no"].unique()]
         if "query_id" in names.columns:
-            wordless = names.filter((pl.col("query") == pl.col("query_id")) & pl.col("query").str.contains(_AN_ID))
-            if wordless.height:
-                raise InputError(f"--queries has no text for the query ids {listed(wordless['query'], 3)}")
-        elif names.height and names["query"].str.contains(_AN_ID).all():
-            raise InputError(
-                f"the queries look like ids, such as {listed(names['query'].head(3))}, and a judge needs their words. "
-                "Give a table of id and text with --queries"
-            )
+            texts = names.select(id="query_id", text="query").filter(pl.col("id") != pl.col("text")).unique("id")
+            in_words(names.select(query="query_id"), texts)
+        else:
+            in_words(names, None)
 
     def grade(self, pairs: Indices) -> pl.DataFrame:
         from relgauge.judges.labeller import require_labels
@@ -123,9 +119,6 @@ class JudgeGrader:
             new=pl.col("new") & ~pl.col("image_gone"),
             image_gone=False,
         )
-
-
-_AN_ID = r"^(?i:q|qid|query|topic)?[_-]?\d+$"
 
 
 class Ledger:
