@@ -1,6 +1,8 @@
+import functools
 import json
 import logging
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -189,6 +191,25 @@ def test_killed_midway_it_resumes(api):
     assert main(words) == 0
     assert read_arm("arm.csv")["item_id"].to_list() == [f"{query}-{rank}" for query in "abcdef" for rank in (1, 2)]
     assert {"e", "f"} < {*asked(api)} <= {*"cdef"}
+
+
+def test_ctrl_c_does_not_wait_for_a_silent_engine(api):
+    Path("queries.txt").write_text("hat")
+    Path("engine.json").write_text(json.dumps(api.engine))
+    answered = threading.Event()
+
+    def interrupt(_):
+        time.sleep(0.1)
+        process.send_signal(signal.SIGINT)
+        answered.wait(60)
+
+    api.answer = interrupt
+    words = ["collect", "queries.txt", "--engine", "engine.json", "--out", "arm.csv", "--timeout", "100"]
+    # A shell's background job, as CI may be, starts with Ctrl-C ignored.
+    restore = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    process = subprocess.Popen([sys.executable, "-m", "relgauge", *words], preexec_fn=restore)
+    assert process.wait(30) == 130
+    answered.set()
 
 
 @pytest.mark.parametrize("change", ["fresh", "out", "k", "request", "setting", "a day", "finished"])

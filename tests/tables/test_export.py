@@ -54,7 +54,7 @@ def test_raters_are_averaged_and_rounding_is_reported(save):
     relgauge.export("labels", ratings, to="workbench", out=name, scale="0-3", queries=save("1\that\n", "queries.tsv"))
     document = json.loads(Path(name).read_bytes())
     assert (document["name"], document["type"]) == ("x" * 50, "IMPORT_JUDGMENT")
-    assert document["judgmentRatings"] == [{"query": "hat", "ratings": [{"docId": "a", "rating": "2.667"}]}]
+    assert document["judgmentRatings"] == [{"query": "hat", "ratings": [{"docId": "a", "rating": "2.666667"}]}]
     assert "1 labels were rounded" in str(relgauge.export("labels", ratings, to="trec", out="qrels", scale="0-3"))
     assert Path("qrels").read_text() == "1 0 a 3\n"
 

@@ -12,7 +12,7 @@ from relgauge.tables import logs, textfiles
 from relgauge.tables.items import read_items, text_fields
 from relgauge.tables.labels import Scale, read_labels, read_labels_and_scale
 from relgauge.tables.logs import read_log
-from relgauge.tables.queries import read_queries, read_sample, read_segments
+from relgauge.tables.queries import read_queries, read_requests, read_sample, read_segments
 
 
 def test_qrels(save):
@@ -75,6 +75,7 @@ def test_ids_that_lost_their_zeros_are_named(save, capsys):
 def test_ids_and_texts_with_no_header(save):
     file = save('1\t"free" tv, 27"\n2\twhat is a query\n', "queries.tsv")
     assert read_queries(file).rows() == [("1", '"free" tv, 27"'), ("2", "what is a query")]
+    assert read_requests(file).rows() == [('"free" tv, 27"',), ("what is a query",)]
     assert read_items(file, ["2"]).rows() == [("2", None, "what is a query")]
 
 
@@ -105,6 +106,7 @@ def test_logs(name, content, save):
 def test_a_log_by_market():
     log = pl.DataFrame({"query": ["gift", "gift", "gift ", "gift"], "market": ["de", None, "de", ""]})
     assert sorted(read_log(log.cast(pl.Categorical)).rows()) == [("gift", "", 2), ("gift", "de", 2)]
+    assert read_log(log.with_columns(market=None)).rows() == [("gift", "", 4)]
 
 
 @pytest.mark.usefixtures("any_size")
@@ -161,6 +163,8 @@ def all_items(source):
         (read_segments, "query\nq\n", "no column beside the query"),
         (read_sample, "query,stratum,weight\nq,head,0\n", "needs a weight above 0"),
         (read_sample, "query,stratum,weight\nq,,2\n", "has no stratum"),
+        (read_requests, "ps4\t500\nps5\t20\n", "has no query column"),
+        (read_requests, "ps4\tde\nhat\tfr\n", "has no query column"),
         (read_queries, "id,text\n1,hat\n1,shoe\n", "query '1' has a second text"),
     ],
 )

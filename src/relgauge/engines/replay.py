@@ -1,6 +1,7 @@
 """Sending the requests: side by side, at a bounded rate, and again when the engine stumbles."""
 
 import logging
+import multiprocessing
 import ssl
 import threading
 import time
@@ -51,8 +52,14 @@ class Replay:
         """Each row with its outcome, as they arrive."""
         # This pool's threads are daemons, so Ctrl-C does not wait for the requests in flight.
         with _unlogged(), self._client, ThreadPool(self._pace.concurrency) as pool:
+            outcomes = pool.imap_unordered(lambda row: (row, self._outcome(row)), rows)
             try:
-                yield from pool.imap_unordered(lambda row: (row, self._outcome(row)), rows)
+                while True:
+                    # Under the signal handler that Polars installs, Ctrl-C cannot end a wait that has no limit.
+                    with suppress(multiprocessing.TimeoutError):
+                        yield outcomes.next(timeout=1)
+            except StopIteration:
+                return
             finally:
                 self._stopped.set()
 

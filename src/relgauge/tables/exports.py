@@ -65,7 +65,7 @@ def workbench_document(frame: pl.DataFrame, name: str) -> dict[str, Any]:
     head = {"name": re.sub(_WORKBENCH_REFUSES, "", name)[:_WORKBENCH_NAME], "description": "Exported by relgauge"}
     if "label" in frame.columns:
         judged = [
-            {"query": query, "ratings": [{"docId": item, "rating": f"{label:.3f}"} for item, label in ratings]}
+            {"query": query, "ratings": [{"docId": item, "rating": str(float(label))} for item, label in ratings]}
             for query, ratings in _by_query(frame)
         ]
         return head | {"type": "IMPORT_JUDGMENT", "judgmentRatings": judged}

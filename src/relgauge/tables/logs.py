@@ -17,6 +17,7 @@ from relgauge.tables.table import Table, open_table, reading
 from relgauge.tables.values import with_keys
 
 STREAM_ABOVE_ROWS = 1_000_000
+_NOT_IN_DUCKDB: dict[Any, Any] = dict.fromkeys([pl.Null, pl.Int128, pl.UInt128], pl.String)
 _NOT_A_COUNT = re.compile(r".*(id|time|timestamp|date|day|hour|week|month|year|user|session|score)|ts")
 
 
@@ -62,7 +63,7 @@ def _tallied(rows: pl.LazyFrame, table: Table) -> pl.DataFrame:
     head = table.collect(rows.head(STREAM_ABOVE_ROWS + 1))
     if head.height <= STREAM_ABOVE_ROWS:
         return head.group_by(columns, maintain_order=True).agg(pl.first(ROW), copies=pl.len().cast(pl.Float64))
-    return _tallied_in_duckdb(rows.drop(ROW), table.name)
+    return _tallied_in_duckdb(rows.drop(ROW).cast(_NOT_IN_DUCKDB), table.name)
 
 
 def _tallied_in_duckdb(rows: pl.LazyFrame, name: str) -> pl.DataFrame:

@@ -82,7 +82,7 @@ LOG = Shape("a log", {"query": _QUERY}, {"market": (), "count": _COUNT, "search_
 SEGMENTS = Shape("a table of segments", {"query": _QUERY}, {"market": ()})
 SAMPLE = Shape("a sample", {"query": _QUERY, "weight": ("sampling_weight",)}, {"stratum": ("strata",), "market": ()})
 QUERIES = Shape("a table of queries", {"id": (_QUERY[2],), "text": ("query " + _QUERY[0], _QUERY[1], "title")}, {})
-REQUESTS = Shape("a table of queries", {"query": _QUERY[:2]}, {"market": (), "search_id": _SEARCH})
+REQUESTS = Shape("a table of queries", {"query": (*_QUERY[:2], "text")}, {"market": (), "search_id": _SEARCH})
 
 _OURS = sorted({name for shape in (ARM, LABELS, LOG, SAMPLE, QUERIES) for name in shape.columns})
 

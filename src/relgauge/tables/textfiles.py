@@ -17,9 +17,8 @@ _HEAD_BYTES = 1 << 18
 # Four accents in a row, or a piece of UTF-8. A judge would grade the garbled text without complaint.
 _NOT_WESTERN = re.compile(rb"[\x80-\xff]{4}|\xc3[\x80-\xbf]|\xe2\x80")
 _JSON_START = re.compile(r'(\s*(//|#).*\n)?\s*(\{\s*["}]|\[\s*[\[\]{"])')
-_ID_AND_TEXT = re.compile(
-    r"\s*\S*\d\S* *\t[^\t\n]*\t?\r?(\n|$)"
-)  # MS MARCO's queries and passages, which have no header
+# MS MARCO's queries and passages have no header. The first lines each have an id with a digit, a tab and some words.
+_ID_AND_TEXT = re.compile(r"(?=[^\t]*\t.*[^\W\d])(\s*(?=\S*\d)\S+ *\t[^\t\n]*\t?\r?(\n|\Z)|\s*\Z){5}")
 
 
 def decode(data: bytes, name: str) -> str:
@@ -56,9 +55,11 @@ def read_text(part: Part, shape: Shape, renames: Renames) -> Parsed:
     header = find_header(head, shape, renames)
     if not header.complete and not streamed and (fields := trec.fields_of(head)):
         return trec.read_trec(text, fields, part.name)
-    if not header.complete and shape in (QUERIES, ITEMS) and _ID_AND_TEXT.match(head):
+    if not header.complete and shape in (QUERIES, REQUESTS, ITEMS) and _ID_AND_TEXT.match(head):
         header = Header(["id", "text"], lines=0, separator="\t")
     is_list = shape in (LOG, REQUESTS) and part.path.suffix.lower() == ".txt" and "\t" not in head
     if is_list and not (header.complete and (header.lines == 1 or header.merit[0] > 1)):
         return Parsed(pl.scan_lines(part.path if streamed else text.encode(), name="query", glob=False))
+    if header.merit[0] == 0:  # with no header, a complaint about the rows would hide the cause
+        text, streamed = "", False
     return delimited.scan_cells(part, header) if streamed else delimited.read_cells(text, header, part.name)
