@@ -9,8 +9,6 @@ from relgauge.errors import InputError
 from relgauge.experiment.alignment import by_id, query_keys, refuse_two_markets, require_overlap
 from relgauge.experiment.experiment import Experiment, indices
 from relgauge.judges.wording import in_words
-from relgauge.report.numbers import duration
-from relgauge.result import tell
 from relgauge.stats.arrays import Floats, Indices
 from relgauge.stats.metric import LOWEST_GRADE
 from relgauge.tables.labels import Scale
@@ -94,10 +92,6 @@ class JudgeGrader:
         from relgauge.judges.labeller import require_labels
 
         named = self._experiment.named_pairs(pairs)
-        if pending := self._labeller.pending(named):
-            rate = self._labeller.rate()
-            time = f"about {duration(pending / rate)}" if rate else "the first few will show how long that takes"
-            tell(f"{len(pairs):,} labels are needed, and {pending:,} of them are new: {time}.")
         labels = self._labeller.label(named)
         require_labels(labels)
         return self._without_a_blinded_arm(pairs, labels).drop(named.columns)

@@ -5,7 +5,9 @@ import json
 from collections.abc import Sequence
 from contextlib import closing
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from relgauge.errors import InputError
 from relgauge.judges.background import ahead
@@ -36,31 +38,43 @@ class Catalogue:
 
     def describe(self, pairs: pl.DataFrame) -> pl.DataFrame:
         """For each pair, in order: query, fields (JSON), image, digest, gone, and its item's key or else a problem."""
+        items, rows = self.locate(pairs)
+        described = items[rows].with_columns(pairs["query"].cast(pl.String))
+        return described.with_columns(key=pl.when(pl.col("problem").is_null()).then("key"))
+
+    def locate(self, pairs: pl.DataFrame) -> tuple[pl.DataFrame, NDArray[np.uint32]]:
+        """The items met so far, described, and each pair's row among them."""
         market = pl.col("market") if "market" in pairs.columns else pl.lit(None)
-        pairs = pairs.select(pl.col("query", "item_id").cast(pl.String), market.cast(pl.String).alias("market"))
-        unknown = pairs.select(_IDS).unique().join(self._known, on=_IDS, how="anti", nulls_equal=True)
-        if unknown.height:
-            self._known = pl.concat([self._known, self._read(unknown.sort(_IDS)).select(self._known.columns)])
-        described = pairs.join(self._known, on=_IDS, how="left", nulls_equal=True, maintain_order="left")
-        return described.with_columns(problem=pl.coalesce("problem", self._too_many_gone())).with_columns(
-            key=pl.when(pl.col("problem").is_null()).then("key")
+        pairs = pairs.select(
+            pl.col("item_id").cast(pl.String), market.cast(pl.String).replace("", None).alias("market")
         )
+        ids = _IDS if pairs["market"].count() or self._known["market"].count() else ["item_id"]  # one key is quicker
+        unknown = pairs.join(self._known.select(ids), on=ids, how="anti", nulls_equal=True).unique(ids)
+        if unknown.height:
+            self._known = pl.concat([self._known, self._read(unknown).select(self._known.columns)]).rechunk()
+        numbered = self._known.select(ids).with_row_index()
+        rows = pairs.select(ids).join(numbered, on=ids, how="left", nulls_equal=True, maintain_order="left")["index"]
+        return self._known.with_columns(problem=pl.coalesce("problem", self._too_many_gone())), rows.to_numpy()
 
     def digest(self) -> str:
-        rows = self._known.sort(_IDS).select(*_IDS, pl.col("key").bin.encode("hex"))
-        return hashlib.sha256(rows.write_csv().encode()).hexdigest()
+        digest, known = hashlib.sha256(), self._known.select(*_IDS, "key")
+        order = known.select(pl.arg_sort_by(_IDS if known["market"].count() else "item_id")).to_series()
+        for start in range(0, known.height, _ROWS_AT_ONCE):
+            rows = known[order[start : start + _ROWS_AT_ONCE]]
+            digest.update(rows.with_columns(pl.col("key").bin.encode("hex")).write_csv().encode())
+        return digest.hexdigest()
 
     def _too_many_gone(self) -> pl.Expr:
         # So many 404s are likelier a wrong address than deletions, and text alone would then hide what users see.
-        listed = self._known.filter(pl.col("fields").is_not_null())
-        gone, items = listed.filter("gone")["item_id"].n_unique(), listed["item_id"].n_unique()
+        gone = self._known.filter("gone")["item_id"].n_unique()
+        items = gone and self._known.filter(pl.col("fields").is_not_null())["item_id"].n_unique()
         if not gone or gone < GONE_LIMIT * items:
             return pl.lit(None, pl.String)
         why = f"the image is gone (404), as are those of {gone / items:.0%} of the items: too many to judge on text"
         return pl.when("gone").then(pl.lit(why))
 
     def _read(self, wanted: pl.DataFrame) -> pl.DataFrame:
-        items = read_items(self._source, wanted["item_id"].unique(), columns=self._columns)
+        items = read_items(self._source, wanted["item_id"], columns=self._columns)
         texts = [
             pl.Series([_to_json(text_fields(row)) for row in part.iter_rows(named=True)], dtype=pl.String)
             for part in items.iter_slices(_ROWS_AT_ONCE)
@@ -70,7 +84,7 @@ class Catalogue:
             image=pl.col("image") if self._images else pl.lit(None, pl.String),
         ).with_columns(fields=pl.concat([pl.Series(dtype=pl.String), *texts]))
         found = _match(wanted, items)
-        sighted = self._sight(found["image"].drop_nulls().unique(maintain_order=True))
+        sighted = self._sight(found["image"].drop_nulls().unique().sort())
         found = found.join(sighted, on="image", how="left", maintain_order="left")
         blank = (pl.col("fields") == "{}") & pl.col("digest").is_null()
         found = found.with_columns(
@@ -148,6 +162,7 @@ def hashed(texts: pl.Series) -> pl.Series:
 
 def _match(wanted: pl.DataFrame, items: pl.DataFrame) -> pl.DataFrame:
     """A pair takes its item's row for its own market, or else the row that names no market."""
+    items = items.with_columns(pl.col("^market$").replace("", None))
     if "market" in items.columns and wanted["market"].null_count() == wanted.height:
         everywhere = items.filter(pl.col("market").is_null())
         items = pl.concat([everywhere, items.join(everywhere, on="item_id", how="anti")]).drop("market").unique()

@@ -15,26 +15,27 @@ from numpy.typing import NDArray
 from relgauge.errors import InputError
 from relgauge.judges.background import ahead
 from relgauge.judges.batches import batches
-from relgauge.judges.catalogue import Catalogue, hashed
+from relgauge.judges.catalogue import Catalogue
 from relgauge.judges.fetching import ImageProblem
 from relgauge.judges.images import Images
 from relgauge.judges.progress import Progress
-from relgauge.judges.protocol import Case, Judge, JudgeSpec
+from relgauge.judges.protocol import Case, Fields, Judge, JudgeSpec
+from relgauge.judges.questions import Questions, Rows
 from relgauge.judges.store import LabelStore
+from relgauge.report.numbers import duration
+from relgauge.result import tell
 from relgauge.tables.source import Source
 
 CHANCES = ["p1", "p2", "p3", "p4", "p5"]
 _ROWS_AT_ONCE = 20_000
 _PICTURES_AHEAD = 64
 _PAIRS_FOR_A_RATE = 20
+_PAIRS_TO_ANNOUNCE = 100
 
 
 class _Work(NamedTuple):
-    """A case, with its pairs' keys in the store and their rows in the table of probabilities."""
-
-    case: Case
-    keys: list[bytes]
-    rows: list[int]
+    case: Case | ImageProblem
+    questions: list[int]
 
 
 class Labeller:
@@ -59,32 +60,37 @@ class Labeller:
 
     def label(self, pairs: pl.DataFrame) -> pl.DataFrame:
         """The pairs, in order, with label, score and p1 to p5 (or nulls and a problem), image_gone and new."""
-        described, distinct, chances = self._look_up(pairs)
+        items, item_rows = self._catalogue.locate(pairs)
+        questions = Questions(items, item_rows, pairs["query"].cast(pl.String))
+        # The last row is for the pairs that cannot be asked.
+        chances = np.full((len(questions) + 1, 5), np.nan, np.float32)
+        for start in range(0, len(questions), _ROWS_AT_ONCE):
+            keys = questions.keys(slice(start, start + _ROWS_AT_ONCE))
+            chances[start : start + len(keys)] = self._store.get(keys)
         lacking = np.isnan(chances[:, 0])
-        unreadable = self._judge_all(distinct.filter(lacking), chances) if lacking.any() else {}
-        labelled = ~np.isnan(chances[:, 0])
-        grades = pl.DataFrame(chances, schema=CHANCES, orient="row").with_columns(
-            label=pl.Series(chances.argmax(axis=1) + 1, dtype=pl.Int64),
-            score=pl.Series(sum(chances[:, grade].astype(float) * grade for grade in range(5)) + 1.0).clip(1, 5),
-            new=pl.Series(lacking),
-            pair=distinct["pair"],
-        )
-        failure = pl.col("key").replace_strict(unreadable, default=None, return_dtype=pl.String) if unreadable else None
-        found = described.join(grades.filter(labelled), on="pair", how="left", maintain_order="left").select(
-            "label",
-            "score",
-            pl.col(CHANCES).cast(pl.Float64),
-            problem=pl.when(pl.col("label").is_null()).then(
-                pl.coalesce("problem", failure, pl.lit("the judge gave no grade"))
-            ),
-            image_gone=pl.col("gone") & pl.col("label").is_not_null(),
-            new=pl.col("new").fill_null(False),
-        )
-        return pairs.with_columns(found)
+        unreadable = self._judge_all(questions, np.flatnonzero(lacking[:-1]), chances)
 
-    def pending(self, pairs: pl.DataFrame) -> int:
-        """How many of the pairs the judge would have to grade."""
-        return int(np.isnan(self._look_up(pairs)[2][:, 0]).sum())
+        asked = np.full(pairs.height, len(questions))
+        asked[questions.askable] = questions.of_pair
+        del questions
+        grades = pl.DataFrame(
+            {name: pl.Series(chances[asked, place]).fill_nan(None) for place, name in enumerate(CHANCES)}
+        )
+        labelled = grades["p1"].is_not_null()
+        failures = pl.Series(asked[~labelled]).replace_strict(
+            unreadable, default="the judge gave no grade", return_dtype=pl.String
+        )
+        problems = items["problem"].gather(item_rows[~labelled]).fill_null(failures)
+        return pairs.with_columns(
+            pl.when(labelled).then(pl.Series(chances.argmax(axis=1)[asked] + 1)).alias("label"),
+            grades.select(
+                score=(sum(pl.col(n).cast(pl.Float64) * at for at, n in enumerate(CHANCES)) + pl.lit(1)).clip(1, 5)
+            )["score"],
+            *grades,
+            problem=problems.gather(pl.select(pl.when(~labelled).then((~labelled).cum_sum() - 1)).to_series()),
+            image_gone=items["gone"].gather(item_rows) & labelled,
+            new=labelled & pl.Series(lacking[asked]),
+        )
 
     def rate(self) -> float | None:
         """Pairs a second when this judge last worked on this machine."""
@@ -99,7 +105,7 @@ class Labeller:
         try:
             if row["problem"]:
                 raise ImageProblem(row["problem"])
-            return self._case(row["fields"], row["image"], row["digest"], [row["query"]])
+            return self._case(json.loads(row["fields"]), row["image"], row["digest"], [row["query"]])
         except ImageProblem as problem:
             raise InputError(f"the item {row['item_id']!r} cannot be judged: {problem}") from None
 
@@ -108,72 +114,68 @@ class Labeller:
             self._judge = self.spec.load()
         return self._judge
 
-    def _look_up(self, pairs: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame, NDArray[np.float32]]:
-        described = self._catalogue.describe(pairs)
-        queries = described.select(pl.col("query").unique())
-        queries = queries.with_columns(asked=hashed(queries["query"]))
-        described = described.join(queries, on="query", maintain_order="left").with_columns(
-            pair=pl.col("key") + pl.col("asked")
-        )
-        # In the keys' order an item's pairs lie together, the store is read and written in one sweep, and a run that
-        # resumes makes the batches that the killed one would have made.
-        distinct = described.drop_nulls("pair").unique("pair").sort("pair").with_row_index("row")
-        chances = np.empty((distinct.height, 5), np.float32)
-        for start in range(0, distinct.height, _ROWS_AT_ONCE):
-            some = slice(start, start + _ROWS_AT_ONCE)
-            chances[some] = self._store.get(distinct["pair"][some].to_list())
-        return described, distinct, chances
+    def _judge_all(self, questions: Questions, lacking: Rows, chances: NDArray[np.float32]) -> dict[int, str]:
+        """Fill in `chances`, and return the problem of each question whose image cannot be decoded."""
+        if len(lacking) > _PAIRS_TO_ANNOUNCE:
+            rate = self.rate()
+            wait = f"about {duration(len(lacking) / rate)}" if rate else "the first few will show how long that takes"
+            tell(f"{len(questions):,} labels are needed, and {len(lacking):,} of them are new: {wait}.")
+        unreadable: dict[int, str] = {}
+        waiting: deque[int] = deque()
 
-    def _judge_all(self, lacking: pl.DataFrame, chances: NDArray[np.float32]) -> dict[bytes, str]:
-        """Fill in `chances`, and return the problem of each item whose image cannot be decoded."""
-        unreadable: dict[bytes, str] = {}
-        with closing(self._prepare(lacking, unreadable)) as works:
-            if (first := next(works, None)) is None:
+        def readable(works: Iterator[_Work]) -> Iterator[Case]:
+            for case, numbers in works:
+                if isinstance(case, ImageProblem):
+                    unreadable.update(dict.fromkeys(numbers, str(case)))
+                else:
+                    waiting.extend(numbers)
+                    yield case
+
+        with closing(self._prepare(questions, lacking)) as works:
+            cases = readable(works)
+            if (first := next(cases, None)) is None:
                 return unreadable
             judge = self.judge()
             started = time.monotonic()
-            waiting: deque[tuple[bytes, int]] = deque()
-
-            def cases() -> Iterator[Case]:
-                for work in chain([first], works):
-                    waiting.extend(zip(work.keys, work.rows, strict=True))
-                    yield work.case
-
-            with closing(Progress("Judging", lacking.height, "pair")) as progress:
-                for batch in batches(cases(), judge.batch_pairs, getattr(judge, "batch_pictures", None)):
-                    keys, rows = zip(*(waiting.popleft() for case in batch for _ in case.queries), strict=True)
-                    chances[list(rows)] = self._store.put(keys, judge.grade(batch))
-                    progress.advance(len(keys))
-                    self._timed_pairs += len(keys)
+            with closing(Progress("Judging", len(lacking), "pair")) as progress:
+                for batch in batches(chain([first], cases), judge.batch_pairs, getattr(judge, "batch_pictures", None)):
+                    rows = np.array([waiting.popleft() for case in batch for _ in case.queries])
+                    chances[rows] = self._store.put(questions.keys(rows), judge.grade(batch))
+                    progress.advance(len(rows))
+                    self._timed_pairs += len(rows)
         self._timed_seconds += time.monotonic() - started
-        if self._timed_pairs >= _PAIRS_FOR_A_RATE and self._timed_seconds > 0:
+        usual = getattr(judge, "at_usual_speed", lambda: True)()
+        if usual and self._timed_pairs >= _PAIRS_FOR_A_RATE and self._timed_seconds > 0:
             self._store.put_rate(self._timed_pairs / self._timed_seconds)
         return unreadable
 
-    def _prepare(self, lacking: pl.DataFrame, unreadable: dict[bytes, str]) -> Generator[_Work, None, None]:
-        def prepare(item: tuple) -> _Work | None:
-            key, fields, image, digest, queries, keys, rows = item
+    def _prepare(self, questions: Questions, lacking: Rows) -> Generator[_Work, None, None]:
+        def prepare(item: tuple) -> _Work:
+            fields, image, digest, queries, numbers = item
             try:
-                return _Work(self._case(fields, image, digest, queries), keys, rows)
+                return _Work(self._case(fields, image, digest, queries), numbers)
             except ImageProblem as problem:
-                unreadable[key] = str(problem)
-                return None
+                return _Work(problem, numbers)
 
         items = chain.from_iterable(
-            part.group_by("key", maintain_order=True)
-            .agg(pl.col("fields", "image", "digest").first(), "query", "pair", "row")
-            .iter_rows()
-            for part in lacking.iter_slices(_ROWS_AT_ONCE)
+            zip(
+                json.loads(f"[{rows['fields'].str.join(',').item()}]"),
+                rows["image"],
+                rows["digest"],
+                *asked,
+                strict=True,
+            )
+            for rows, *asked in questions.by_item(lacking)
         )
-        if lacking["digest"].is_null().all():
-            yield from filter(None, map(prepare, items))
+        if not questions.has_pictures:
+            yield from map(prepare, items)
         else:
             with closing(ahead(prepare, items, threads=4, distance=_PICTURES_AHEAD)) as works:
-                yield from filter(None, works)
+                yield from works
 
-    def _case(self, fields: str, image: str, digest: str | None, queries: list[str]) -> Case:
+    def _case(self, fields: Fields, image: str, digest: str | None, queries: list[str]) -> Case:
         picture = self._images.picture(image, digest, self.spec.image_size or 0) if digest else None
-        return Case(json.loads(fields), picture, queries)
+        return Case(fields, picture, queries)
 
 
 def require_labels(labels: pl.DataFrame) -> None:
