@@ -87,7 +87,8 @@ def validate(
     for table, name in zip(tables, _names(tables), strict=True):
         labels, own_scale = read_labels_and_scale(table, judged_scale or used_scale, columns=columns)
         said.append(opinions.of_table(as_grades(labels, own_scale, texts), name, people))
-    said += [opinions.of_judge(spec, people, items, texts, columns, headers) for spec in specs]
+    if items is not None:
+        said += [opinions.of_judge(spec, people, items, texts, columns, headers) for spec in specs]
     judges, scores = zip(*map(panel.judge, said), strict=True)
     for own, found in zip(said, judges, strict=True):
         if own.fingerprint:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from relgauge.errors import InputError
 from relgauge.judges.default.spec import default_spec
+from relgauge.judges.fetching import is_url
 from relgauge.judges.folder import is_trained, trained_spec
 from relgauge.judges.protocol import JudgeSpec
 from relgauge.judges.weights import locate
@@ -18,7 +19,7 @@ def choose_judge(
     image_size: int | None = None,
     precision: str | None = None,
 ) -> JudgeSpec:
-    """`name` is "default", a hub id or a folder; from Python, also a judge of your own. `guideline` is a text file."""
+    """`name` is "default", a hub id, a folder or a URL; from Python, also a judge of your own."""
     if isinstance(name, JudgeSpec):
         return name
     name = os.fspath(name)
@@ -31,6 +32,12 @@ def choose_judge(
         return trained_spec(name, path, precision) if path else default_spec(precision)
 
     text = None if guideline is None else read_guideline(Path(guideline))
+    if is_url(name):
+        from relgauge.judges.server import server_spec
+
+        if precision is not None:
+            raise InputError("--precision is for a judge on this machine: a server's is set where it is started")
+        return server_spec(name, text, image_size)
     _require_vision(name, locate(name))
     from relgauge.judges.vlm.spec import vlm_spec
 

@@ -100,7 +100,7 @@ class Fetcher:
                 except Unreachable as failure:
                     if self._is_resting(address):
                         raise
-                    time.sleep(min(max(pause, failure.pause), _LONGEST_PAUSE))
+                    time.sleep(max(pause, failure.pause))
             return self._attempt(address, stamp)
         except (httpx.InvalidURL, httpx.UnsupportedProtocol, UnicodeError):
             raise ImageProblem("the image's address is not a valid URL") from None
@@ -135,8 +135,8 @@ class Fetcher:
         # httpx would pass every header but Authorization on to another host.
         address = first
         for _ in range(_REDIRECTS):
-            headers = self._headers_for(address, first) + ([tuple(stamp.split(": ", 1))] if stamp else [])
-            with self._connect().stream("GET", address, headers=dict(headers)) as response:
+            headers = self._headers_for(address, first) | dict([stamp.partition(": ")[::2]] if stamp else [])
+            with self._connect().stream("GET", address, headers=headers) as response:
                 if not response.has_redirect_location:
                     download = _read(response, stamp)
                     # A stamp describes one address, and a redirect may lead to another next time.
@@ -144,15 +144,15 @@ class Fetcher:
                 address, stamp = address.join(response.headers["location"]), None
         raise ImageProblem("the image's address redirects without end")
 
-    def _headers_for(self, address: "httpx.URL", first: "httpx.URL") -> list[tuple[str, ...]]:
+    def _headers_for(self, address: "httpx.URL", first: "httpx.URL") -> dict[str, str]:
         if (first.scheme, address.scheme) == ("https", "http"):
-            return []
+            return {}
         same = address.netloc == first.netloc
-        return [
-            (name, value)
+        return {
+            name: value
             for hosts, name, value in self._headers
             if (fnmatchcase(address.host, hosts.lower()) if hosts else same)
-        ]
+        }
 
     def _connect(self) -> "httpx.Client":
         import httpx
@@ -166,6 +166,14 @@ class Fetcher:
             return self._client
 
 
+def passing_failure(response: "httpx.Response", why: str) -> Unreachable | None:
+    """For an answer that is worth another try, with the pause that the server asks for."""
+    if response.status_code not in (408, 429) and response.status_code < 500:
+        return None
+    wait = response.headers.get("retry-after", "")
+    return Unreachable(why, pause=min(float(wait), _LONGEST_PAUSE) if wait.isdecimal() else 0.0)
+
+
 def _read(response: "httpx.Response", stamp: str | None) -> Download:
     status = response.status_code
     if status == 304 and stamp:
@@ -173,9 +181,8 @@ def _read(response: "httpx.Response", stamp: str | None) -> Download:
     why = f"the image's server answered {status}"
     if status in (404, 410):
         raise ImageGone(why)
-    if status in (408, 429) or status >= 500:
-        wait = response.headers.get("retry-after", "")
-        raise Unreachable(why, pause=float(wait) if wait.isdecimal() else 0.0)
+    if failure := passing_failure(response, why):
+        raise failure
     if status != 200:
         raise ImageProblem(why + (": it may want --headers" if status in (401, 403) else ""))
     length = response.headers.get("content-length", "")

@@ -2,9 +2,11 @@
 
 import base64
 import hashlib
+import os
 import stat
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,6 +17,9 @@ from relgauge.judges.store import Sighting
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+FOLDER = "images-v1"
+MOST_CACHED_BYTES = 10 * 10**9
+_IN_USE_SECONDS = 86_400  # another run may have checked such a file, and not yet judged it
 DECODING = 1  # part of every label's key: raise it when `decoding.decode` gives other pixels
 _SETTLED_NANOSECONDS = 3 * 10**9
 
@@ -24,10 +29,13 @@ class Images:
 
     def __init__(self, headers: Sequence[str] = ()) -> None:
         self.fetcher = Fetcher(headers)
-        self._cache = home() / "images-v1"
+        self._cache = home() / FOLDER
+        self._has_downloaded = False
 
     def close(self) -> None:
         self.fetcher.close()
+        if self._has_downloaded:
+            self._trim()
 
     def look(self, reference: str, last: Sighting | None = None) -> Sighting:
         """Which bytes the image holds now. They are read again only if the last sighting's stamp no longer holds."""
@@ -42,10 +50,13 @@ class Images:
             last = None
         data, stamp = self.fetcher.get(reference, last.stamp if last else None)
         if data is None and last:
+            with suppress(FileNotFoundError):
+                os.utime(self._copy(last.digest))
             return last
         sighting = Sighting(_digest(data or b""), stamp)
         with replacing(self._copy(sighting.digest)) as draft:
             draft.write_bytes(data or b"")
+        self._has_downloaded = True
         return sighting
 
     def is_cached(self, sighting: Sighting) -> bool:
@@ -66,6 +77,17 @@ class Images:
     def load(self, reference: str, size: int) -> "Image":
         """`look`, then `picture`."""
         return self.picture(reference, self.look(reference).digest, size)
+
+    def _trim(self) -> None:
+        """Drop the downloads that were used longest ago, down to the limit."""
+        with suppress(FileNotFoundError):  # another run is trimming too
+            files = [(file.stat(), file) for file in self._cache.glob("*/[!.]*")]
+            excess = sum(status.st_size for status, _ in files) - MOST_CACHED_BYTES
+            for status, file in sorted(files, key=lambda each: each[0].st_mtime):
+                if excess <= 0 or status.st_mtime > time.time() - _IN_USE_SECONDS:
+                    break
+                file.unlink()
+                excess -= status.st_size
 
     def _copy(self, digest: str) -> Path:
         return self._cache / digest[:2] / digest

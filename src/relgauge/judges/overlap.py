@@ -20,16 +20,22 @@ _ACCENTS = re.compile("[\u0300-\u036f']")
 _UNSPACED = re.compile("([\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff])")  # Thai, Lao, kana and Chinese characters
 
 
-def field_texts(fields: Fields) -> list[str]:
+def _field_texts(fields: Fields) -> list[str]:
     """One text a field, the title first."""
     return [", ".join(values) for values in fields.values()] or [""]
+
+
+def text_pairs(cases: Sequence[Case]) -> list[tuple[str, list[str]]]:
+    """Each query of each case, with its item's texts."""
+    items = (_field_texts(case.fields) for case in cases)
+    return [(query, texts) for case, texts in zip(cases, items, strict=True) for query in case.queries]
 
 
 def overlaps(cases: Sequence[Case]) -> NDArray[np.float32]:
     """WIDTH numbers for each query of each case: its shortness, its overlap with the title and all text, and sizes."""
     rows = []
     for case in cases:
-        texts = [text[:_CHARACTERS] for text in field_texts(case.fields)]
+        texts = [text[:_CHARACTERS] for text in _field_texts(case.fields)]
         title, whole = texts[0], " ".join(texts)
         sizes = [math.log1p(len(title)) / 4, float(len(texts) > 1)]
         # In a title a missing word says much. In a passage it says little, and favours rankers that match words.

@@ -26,6 +26,8 @@ class Case:
 
 
 class Judge(Protocol):
+    """One with a cache may add `at_usual_speed()`: while that is false, its rate is not kept for estimates."""
+
     batch_pairs: int
     """How many pairs to give `grade` at once: a few seconds of work, which is all that a kill can lose.
 

@@ -48,6 +48,10 @@ class Database:
     def close(self) -> None:
         self._db.close()
 
+    def shrink(self) -> None:
+        """Give the room of deleted rows back to the disk."""
+        self._read("VACUUM")
+
     def _use_write_ahead_log(self) -> None:
         # SQLite does not wait for this one statement when two runs create the file together.
         deadline = time.monotonic() + _WAIT_SECONDS

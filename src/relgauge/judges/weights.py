@@ -50,7 +50,7 @@ def weights_identity(folder: Path) -> str:
 
 
 def _download(name: str, revision: str | None) -> Path:
-    from huggingface_hub import errors, snapshot_download
+    from huggingface_hub import errors, model_info, snapshot_download
 
     def snapshot(local_files_only: bool) -> Path:
         found = snapshot_download(
@@ -68,14 +68,15 @@ def _download(name: str, revision: str | None) -> Path:
                 return folder
         except errors.LocalEntryNotFoundError:
             pass
+        model_info(name, revision=revision)  # it fails at once, where a download would try again for half a minute
         tell(f"Downloading {name}, once")
         folder = snapshot(local_files_only=False)
     except errors.GatedRepoError:
         raise InputError(f"the model {name!r} is gated: accept its terms on the hub, then set HF_TOKEN") from None
     except (errors.RepositoryNotFoundError, errors.HFValidationError):
         raise InputError(_unknown(name)) from None
-    except (errors.LocalEntryNotFoundError, errors.HTTPError) as error:
-        cause = error.__cause__ or error
+    except (errors.LocalEntryNotFoundError, errors.OfflineModeIsEnabled, errors.HTTPError) as error:
+        cause = error if isinstance(error, errors.HfHubHTTPError) else error.__cause__ or error
         if isinstance(cause, errors.HfHubHTTPError) and cause.response.status_code in (401, 403, 404):
             raise InputError(_unknown(name)) from None
         raise InputError(

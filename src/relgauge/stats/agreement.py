@@ -58,10 +58,10 @@ def pair_figures(confusion: Floats) -> Figures:
     (human, judged), counts = np.indices(confusion.shape).reshape(2, -1), confusion.ravel()
     if not counts.any():
         return dict.fromkeys(("accuracy", "within_one", "qwk"))
-    shares, apart = counts / counts.sum(), abs(human - judged)
+    apart = abs(human - judged)
     return {
-        "accuracy": float(shares[apart == 0].sum()),
-        "within_one": float(shares[apart <= 1].sum()),
+        "accuracy": float(counts[apart == 0].sum() / counts.sum()),
+        "within_one": float(counts[apart <= 1].sum() / counts.sum()),
         "qwk": qwk(human, judged, counts),
     }
 

@@ -59,14 +59,15 @@ class People:
         keys = [*query_keys(self.pairs, table), *also]
         ours, theirs = self.pairs.select(keys), table.unique(keys, keep="first")
         shared = theirs.join(ours, on=keys, how="semi", nulls_equal=True).height
-        require_overlap(shared, "pairs" if also else "queries", {self.name: ours.unique(), name: theirs})
+        require_overlap(shared, "pairs" if also else "queries", {"people's labels": ours.unique(), name: theirs})
         return ours.join(theirs, on=keys, how="left", nulls_equal=True, maintain_order="left").drop(keys)
 
     def dimensions(self, tables: dict[str, pl.DataFrame]) -> pl.DataFrame:
         """A row a pair, and a column for its market and for each other column of these tables of queries."""
         found = [column for name, table in tables.items() for column in self.find(table, name)]
         own = self.pairs.select(self.keys[1:])
-        return pl.DataFrame(list({column.name: column for column in (*own, *found)}.values())).fill_null(NO_SEGMENT)
+        named = {column.name: column.fill_null("").replace("", NO_SEGMENT) for column in (*own, *found)}
+        return pl.DataFrame(named)
 
 
 def groups(dimensions: pl.DataFrame) -> Iterator[tuple[str, str, Mask]]:

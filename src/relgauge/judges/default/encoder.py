@@ -53,8 +53,8 @@ class Linear:
 
     def __call__(self, inputs: Tensor) -> Tensor:
         if self._fused:
-            ending = ("gelu", [], self._gelu) if self._gelu else ("none", [], "")
-            return torch.ops.mkldnn._linear_pointwise(inputs, self._weight, self._bias, *ending)
+            ending = "gelu" if self._gelu else "none"
+            return torch.ops.mkldnn._linear_pointwise(inputs, self._weight, self._bias, ending, [], self._gelu or "")
         outputs = functional.linear(inputs, self._weight, self._bias)
         return functional.gelu(outputs, approximate=self._gelu) if self._gelu else outputs
 

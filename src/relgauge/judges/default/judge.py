@@ -18,6 +18,9 @@ class DefaultJudge:
     def grade(self, cases: Sequence[Case]) -> NDArray[np.float32]:
         return self._head(self._models.signals(cases)).astype(np.float32)
 
+    def at_usual_speed(self) -> bool:
+        return self._models.features.mostly_computed()
+
     def explain(self, case: Case) -> tuple[str, Image | None]:
         lines = (f"{model}: {text}" for model, text in self._models.prompts(case).items())
         return "\n".join(lines), case.image and as_seen(case.image)

@@ -1,17 +1,17 @@
 """What the models say of each pair. Each is loaded, and downloaded, only when a pair needs it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
 from relgauge.judges import overlap
-from relgauge.judges.default.embeddings import Embeddings
 from relgauge.judges.default.models import ENGLISH_MODEL, PHOTO_MODEL, SIDE, SIGNALS, TEXT_MODEL
 from relgauge.judges.default.tokens import PairTokenizer, Tokens
+from relgauge.judges.features import Features, Thing
 from relgauge.judges.protocol import Case
 from relgauge.judges.weights import locate
 
@@ -40,7 +40,7 @@ def as_seen(picture: Image.Image) -> Image.Image:
 class Models:
     def __init__(self, precision: str) -> None:
         self._precision = precision
-        self._embeddings = Embeddings(f"{PHOTO_MODEL} {SIGNALS} {precision}")
+        self.features = Features(f"{PHOTO_MODEL} {SIGNALS} {precision}")
 
     def batch_sizes(self) -> tuple[int, int]:
         """The pairs, and the pictures, that are a few seconds of work."""
@@ -61,29 +61,28 @@ class Models:
         """What each model reads for the case's first query."""
         read = {} if case.image is None else {"Photo model": case.queries[0].lower()}
         if case.fields:
-            pair = _pairs([case])[:1]
+            pair = overlap.text_pairs([case])[:1]
             read["Text model"] = self._tokenizer.decode(*self._tokenizer(pair))
             if english := self._english(pair):
                 read["English model"] = self._english_tokenizer.decode(english[0])
         return read
 
     def _look(self, cases: list[Case]) -> NDArray[np.float32]:
-        pictures = self._embeddings.of(
-            [as_seen(case.image) for case in cases if case.image],
-            lambda picture: b"picture" + picture.tobytes(),
-            lambda lacking: self._photo_model.embed_pictures(lacking).numpy(),
-        )
-        queries = self._embeddings.of(
-            [query for case in cases for query in case.queries],
-            lambda query: b"query" + query.encode(),
-            lambda lacking: self._photo_model.embed_queries(lacking).numpy(),
-        )
+        seen = [as_seen(case.image) for case in cases if case.image]
+        asked = [query for case in cases for query in case.queries]
+        pictures = self._embedded(seen, lambda lacking: self._photo_model.embed_pictures(lacking))
+        queries = self._embedded(asked, lambda lacking: self._photo_model.embed_queries(lacking))
         terms = queries * np.repeat(pictures, [len(case.queries) for case in cases], axis=0)
         likeness = 10 * terms.sum(axis=1)
         return np.column_stack([likeness, likeness.clip(0) ** 2, 100 * terms])
 
+    def _embedded(self, things: list[Thing], embed: Callable[[list[Thing]], Any]) -> NDArray[np.float32]:
+        """New ones are rounded as they are kept, so that a label does not depend on the cache."""
+        rows = self.features.of(things, lambda lacking: (row.tobytes() for row in embed(lacking).half().numpy()))
+        return np.frombuffer(b"".join(rows), np.float16).reshape(len(rows), -1).astype(np.float32)
+
     def _read(self, cases: list[Case]) -> NDArray[np.float32]:
-        pairs = _pairs(cases)
+        pairs = overlap.text_pairs(cases)
         logits, states = (part.numpy() for part in self._text_model.read(self._tokenizer(pairs)))
         # An English model gives a second opinion on the title, but only where it can read both that and the query.
         dissent = np.zeros_like(logits)
@@ -130,8 +129,3 @@ class Models:
         from relgauge.judges.default.photo_model import PhotoModel
 
         return PhotoModel(locate(*PHOTO_MODEL), self._runner)
-
-
-def _pairs(cases: Sequence[Case]) -> list[tuple[str, list[str]]]:
-    items = (overlap.field_texts(case.fields) for case in cases)
-    return [(query, texts) for case, texts in zip(cases, items, strict=True) for query in case.queries]

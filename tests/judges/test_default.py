@@ -1,0 +1,117 @@
+"""The real models, on few pairs."""
+
+import subprocess
+import sys
+from itertools import product
+
+import numpy as np
+import polars as pl
+import pytest
+import torch
+import transformers
+from hypothesis import given
+from hypothesis import strategies as st
+from judges.toys import pairs_of
+from scipy.special import expit
+
+import relgauge
+from relgauge import InputError
+from relgauge.demo_shop.drawings import draw
+from relgauge.judges.default.encoder import Runner
+from relgauge.judges.default.models import ENGLISH_MODEL, PHOTO_MODEL, TEXT_MODEL
+from relgauge.judges.default.photo_model import PhotoModel
+from relgauge.judges.default.text_model import TextModel
+from relgauge.judges.default.tokens import PairTokenizer
+from relgauge.judges.ordinal import fit_ordinal
+from relgauge.judges.overlap import WIDTH, overlaps
+from relgauge.judges.protocol import Case
+from relgauge.judges.weights import locate
+
+
+@pytest.mark.parametrize("model", [TEXT_MODEL, ENGLISH_MODEL], ids=["multilingual", "english"])
+def test_the_text_models_give_the_logits_of_transformers(model):
+    folder = locate(*model)
+    pairs = [("red shoes", "Scarlet running shoes for men, size 9"), ("sofa", "Lamp"), ("Hut", "Ein grüner Hut")]
+    ours = TextModel(folder, Runner("float32")).read(PairTokenizer(folder)([(query, [text]) for query, text in pairs]))
+    inputs = transformers.AutoTokenizer.from_pretrained(folder)(pairs, padding=True, return_tensors="pt")
+    with torch.no_grad():
+        plain = transformers.AutoModelForSequenceClassification.from_pretrained(folder)(**inputs).logits[:, 0]
+    assert ours[0].tolist() == pytest.approx(plain.tolist(), abs=1e-4)
+
+
+def test_the_photo_model_gives_the_embeddings_of_transformers():
+    folder, picture = locate(*PHOTO_MODEL), draw("mug", "blue", "plain")
+    ours, processor = PhotoModel(folder, Runner("float32")), transformers.AutoProcessor.from_pretrained(folder)
+    inputs = processor(text=["a blue mug"], images=[picture], padding="max_length", max_length=64, return_tensors="pt")
+    with torch.no_grad():
+        plain = transformers.AutoModel.from_pretrained(folder)(**inputs)
+    assert (ours.embed_pictures([picture]) - plain.image_embeds).abs().max() < 1e-4
+    assert (ours.embed_queries(["A blue mug"]) - plain.text_embeds).abs().max() < 1e-4
+
+
+def test_photos_text_and_both_are_graded_in_several_languages_and_a_rerun_imports_no_torch():
+    for kind in ("dress", "mug"):
+        draw(kind, "#d22f2f", "plain").save(f"{kind}.png")
+    looks = {
+        "red dress": [("dress.png", None), ("mug.png", None)],
+        "ein rotes Kleid": [("dress.png", None), ("mug.png", None)],
+        "summer dress": [("dress.png", "Summer dress"), ("mug.png", "Coffee mug")],
+        "couch": [(None, "Three-seat leather sofa"), (None, "Steel garden hose reel")],
+        "chaussures de course": [(None, "Chaussures de running légères"), (None, "Lampe de bureau noire")],
+        "赤い靴": [(None, "レディース 赤い革靴"), (None, "ステンレス製の炊飯器")],
+    }
+    rows = [(query, *item) for query, items in looks.items() for item in items]
+    table = pl.DataFrame(rows, ["query", "image", "title"], orient="row").with_row_index("item_id")
+    table.write_csv("pairs.csv")
+    scores = relgauge.label("pairs.csv", items="pairs.csv").labels["score"].to_numpy().reshape(-1, 2)
+    assert (scores[:, 0] > scores[:, 1] + 0.9).all(), scores
+    assert (scores[:, 1] < 2.6).all(), scores
+    again = (
+        "import sys, relgauge; print(relgauge.label('pairs.csv', items='pairs.csv').labels_new, 'torch' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", again], text=True).split() == ["0", "False"]
+
+
+def test_the_english_model_is_asked_only_in_english():
+    knows = PairTokenizer(locate(*ENGLISH_MODEL)).knows
+    assert all(map(knows, ["red running shoes", "Samsung 32 inch LED TV"]))
+    assert not any(map(knows, ["rote Laufschuhe", "chaussures de course", "赤い靴", "красные туфли", "1234"]))
+
+
+def test_a_long_field_leaves_room_for_the_next():
+    tokenizer = PairTokenizer(locate(*ENGLISH_MODEL))
+    (tokens,) = tokenizer([("hat", ["cap [SEP]", "wool " * 10**5, "winter"])])
+    assert tokenizer.decode(tokens).endswith("wool winter [SEP]")
+    assert tokens.ids.count(tokens.ids[-1]) == 2
+
+
+def test_refitted_heads_learn_a_teams_own_standard():
+    things, colours = ["sofa", "lamp", "shirt", "mug", "boots", "bag", "rug", "hat"], ["red", "blue", "green", "black"]
+    titles = [f"{colour} {thing}" for thing, colour in product(things, colours)]
+    items = pl.DataFrame({"item_id": titles, "title": titles})
+    same_thing = pl.col("query").str.split(" ").list.last() == pl.col("item_id").str.split(" ").list.last()
+    labels = pairs_of(items, *titles).filter(same_thing)
+    labels = labels.with_columns(label=2 * (pl.col("query") == pl.col("item_id")))  # a wrong colour is worthless here
+    with pytest.raises(InputError, match="--epochs does not apply"):
+        relgauge.train(labels, items=items, base="default", scale="0-2", epochs=2, out="judge")
+    card = relgauge.train(labels, items=items, base="default", scale="0-2", out="judge")
+    before, after = relgauge.validate(labels, judge=["default", "judge"], items=items, scale="0-2").judges
+    assert after.left_out == {"the judge was trained on them": card.pairs}
+    assert after.qwk == pytest.approx(card.qwk, abs=0.02)
+    assert after.qwk > max(0.9, before.qwk + 0.1)
+
+
+def test_the_ordinal_fit_finds_known_weights_and_cuts():
+    rng = np.random.default_rng(0)
+    signals, weights, cuts = rng.normal([5, 0], [1, 10], (20_000, 2)), [1.5, -0.1], np.array([6, 7.5, 10])
+    levels = (rng.random((20_000, 1)) > expit(cuts - (signals @ weights)[:, None])).sum(axis=1)
+    head = fit_ordinal(signals, np.eye(4)[levels], np.zeros(2))
+    assert head.weights == pytest.approx(weights, rel=0.05)
+    assert head.cuts == pytest.approx(cuts, rel=0.05)
+
+
+@given(st.text(), st.text())
+def test_overlap_is_finite_for_any_text(query, title):
+    shares = overlaps([Case({"title": [title]}, None, [query])])
+    assert shares.shape == (1, WIDTH)
+    assert np.isfinite(shares).all()
