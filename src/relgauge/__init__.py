@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from relgauge.jobs.label import label as label
     from relgauge.jobs.power import power as power
     from relgauge.jobs.sample import sample as sample
+    from relgauge.jobs.store import store as store
     from relgauge.jobs.train import train as train
     from relgauge.jobs.validate import validate as validate
 
@@ -32,6 +33,7 @@ COMMANDS = {
     "correct": "correct a run's verdict by people's labels",
     "collect": "replay queries against a search engine",
     "export": "write labels or queries for another tool",
+    "store": "show, prune or merge the stored labels and the caches",
 }
 
 __all__ = ["GateFailed", "InputError"]
