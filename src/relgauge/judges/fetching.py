@@ -166,12 +166,13 @@ class Fetcher:
             return self._client
 
 
-def passing_failure(response: "httpx.Response", why: str) -> Unreachable | None:
-    """For an answer that is worth another try, with the pause that the server asks for."""
-    if response.status_code not in (408, 429) and response.status_code < 500:
-        return None
-    wait = response.headers.get("retry-after", "")
-    return Unreachable(why, pause=min(float(wait), _LONGEST_PAUSE) if wait.isdecimal() else 0.0)
+def retry_after(response: "httpx.Response") -> float:
+    """The seconds that a server asks for, as a number or as a date."""
+    asked = response.headers.get("retry-after", "")
+    try:
+        return float(asked) if asked[:1].isdecimal() else parsedate_to_datetime(asked).timestamp() - time.time()
+    except ValueError:
+        return 0.0
 
 
 def _read(response: "httpx.Response", stamp: str | None) -> Download:
@@ -181,8 +182,8 @@ def _read(response: "httpx.Response", stamp: str | None) -> Download:
     why = f"the image's server answered {status}"
     if status in (404, 410):
         raise ImageGone(why)
-    if failure := passing_failure(response, why):
-        raise failure
+    if status in (408, 429) or status >= 500:
+        raise Unreachable(why, pause=min(retry_after(response), _LONGEST_PAUSE))
     if status != 200:
         raise ImageProblem(why + (": it may want --headers" if status in (401, 403) else ""))
     length = response.headers.get("content-length", "")

@@ -1,187 +1,210 @@
 """A judge behind an OpenAI-compatible server: vLLM, SGLang, llama-server, Ollama or a hosted API."""
 
-import base64
-import io
 import math
 import os
-import re
-import time
 from collections.abc import Sequence
-from contextlib import closing, suppress
 from dataclasses import asdict
-from typing import Any
+from multiprocessing.pool import ThreadPool
+from threading import Event, Lock
+from typing import Any, NamedTuple
 
-import httpx
 import numpy as np
 from numpy.typing import NDArray
-from PIL.Image import Image
+from PIL import Image
 
 from relgauge.errors import InputError
-from relgauge.judges.background import ahead
-from relgauge.judges.fetching import Unreachable, passing_failure
+from relgauge.judges.endpoint import Down, Endpoint, NoAnswer
 from relgauge.judges.protocol import Case, JudgeSpec
-from relgauge.judges.vlm.spec import DEFAULT_IMAGE_SIZE, IMAGE_SIZES
+from relgauge.judges.server_prompt import Parts, ServerPrompt, text_part
+from relgauge.judges.vlm.spec import DEFAULT_IMAGE_SIZE, IMAGE_SIZES, PROMPT_VERSION
 from relgauge.judges.vlm.wording import Wording
 from relgauge.options import whole
 from relgauge.result import tell
 from relgauge.tables.shapes import listed
 
-KEY = "RELGAUGE_API_KEY"  # our own name, so that one provider's key is never sent to another by accident
-PROMPT_VERSION = 1
-REQUESTS_AT_ONCE = 16
-SILENCE_SECONDS = 120.0
-PAUSES = (0.5, 2.0, 6.0, 15.0, 30.0)
-_ITEM_CHARACTERS, _LEAST_FIELD_CHARACTERS = 2400, 200
-_LEAST_GRADE_SHARE = 0.5  # of the first token's probability; below it the model meant to say something else
-_CONTROL_TOKEN = re.compile(r"(?<=[<\[])(?=[|/_A-Za-z\uff5c][^\s<>\[\]]*[>\]])")
+REQUESTS = "RELGAUGE_REQUESTS"
+READING = 1  # raise it when the rough tokenizer, the JPEG or the reading of a reply changes
+_ANSWERS = Wording().answers
+_MISSES_IN_A_ROW = 16
+_TRIVIAL = Case({"title": ["Plain red square"]}, None, ["red square"])
 
 
-class _NoGrade(Exception):
-    """This pair gets no label, and the others go on."""
+class _Reply(NamedTuple):
+    model: str
+    text: str
+    options: dict[str, float]  # the probabilities of what could have stood first; empty if the server gives none
+
+
+class _Lane(NamedTuple):
+    """Queries of one item, sent one after another: all but the first find the item in the server's prefix cache."""
+
+    opening: Parts
+    item: str
+    queries: Sequence[str]
+    first_row: int
 
 
 def server_spec(address: str, guideline: str | None, image_size: int | None) -> JudgeSpec:
     """`address` is the API's root. A fragment names the model, where the server has several: URL#MODEL."""
-    server = _Server(address)
-    model = server.model or server.only_model()
-    wording = Wording() if guideline is None else Wording(guideline)
-    side = whole(DEFAULT_IMAGE_SIZE if image_size is None else image_size, "--image-size", IMAGE_SIZES[0], 2048)
-    identity = {"kind": "server", "prompt": PROMPT_VERSION, "url": server.name, "model": model, "image_size": side}
-    judge = ServerJudge(server, model, wording, side)
-    return JudgeSpec(f"{server.name}#{model}", identity | asdict(wording), lambda: judge, side)
-
-
-class _Server:
-    def __init__(self, address: str) -> None:
-        try:
-            url = httpx.URL(address)
-        except httpx.InvalidURL as error:
-            raise InputError(f"--judge is not a valid URL ({error})") from None
-        if url.userinfo:
-            raise InputError(f"the judge's URL holds a password, which results would keep. Put the key in {KEY}")
-        self._key, self._query, self.model = os.environ.get(KEY, "").strip(), url.params, url.fragment
-        if not (self._key.isascii() and self._key.isprintable()):
-            raise InputError(f"{KEY} holds a character that no key has: set it again")
-        root = url.path.rstrip("/").removesuffix("/chat/completions") or "/v1"
-        self.name = str(url.copy_with(path=root, query=None, fragment=None))
-        headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
-        self._client = httpx.Client(headers=headers, timeout=httpx.Timeout(SILENCE_SECONDS, connect=10))
-
-    def only_model(self) -> str:
-        try:
-            models = [str(model["id"]) for model in self.ask("models")["data"]]
-        except (Unreachable, _NoGrade, KeyError, TypeError) as error:
-            raise InputError(f"{self.name} does not list its models ({error}). Check it, or add #MODEL") from None
-        if len(models) != 1:
-            raise InputError(f"{self.name} serves {listed(models) or 'no model'}: name one as {self.name}#MODEL")
-        return models[0]
-
-    def ask(self, path: str, body: dict[str, Any] | None = None) -> Any:
-        for attempt, pause in enumerate(PAUSES):
-            try:
-                return self._attempt(path, body)
-            except Unreachable as failure:
-                if attempt and isinstance(failure.__cause__, httpx.ConnectError | httpx.TimeoutException):
-                    raise  # only a server that answers is worth the longer waits
-                time.sleep(max(pause, failure.pause))
-        return self._attempt(path, body)
-
-    def _attempt(self, path: str, body: dict[str, Any] | None) -> Any:
-        try:
-            method = "POST" if body else "GET"
-            response = self._client.request(method, f"{self.name}/{path}", params=self._query, json=body)
-        except httpx.HTTPError as error:
-            raise Unreachable(f"it cannot be reached: {type(error).__name__}") from error
-        if response.is_success:
-            with suppress(ValueError):
-                return response.json()
-            raise _NoGrade("its answer is not JSON")
-        said = " ".join((response.text.replace(self._key, "***") if self._key else response.text).split())[:200]
-        why = f"it answered {response.status_code}: {said}"
-        if failure := passing_failure(response, why):
-            raise failure
-        if response.status_code in (400, 413, 422):  # such as a prompt that is too long
-            raise _NoGrade(why)
-        way_on = f"Set {KEY} to its key" if response.status_code in (401, 403) else "Check the URL and the model's name"
-        raise InputError(f"the judge {self.name} refuses, as {why}. {way_on}")
+    asked = os.environ.get(REQUESTS, "").strip() or "16"
+    at_once = whole(int(asked) if asked.isdecimal() else asked, REQUESTS, 1, 512)
+    side = DEFAULT_IMAGE_SIZE if image_size is None else image_size
+    side = whole(side, "--image-size", IMAGE_SIZES[0], IMAGE_SIZES[-1])
+    wording, endpoint = Wording() if guideline is None else Wording(guideline), Endpoint(address)
+    try:
+        judge = ServerJudge(endpoint, ServerPrompt(wording, side), at_once)
+    except NoAnswer as failure:
+        raise _unusable(endpoint, failure) from None
+    identity = {
+        "kind": "server",
+        "prompt": [PROMPT_VERSION, READING],
+        "url": endpoint.name,
+        "model": judge.served,
+        "image_size": side,
+        **asdict(wording),
+    }
+    return JudgeSpec(f"{endpoint.name}#{judge.served}", identity, lambda: judge, side)
 
 
 class ServerJudge:
-    batch_pairs = 4 * REQUESTS_AT_ONCE
-
-    def __init__(self, server: _Server, model: str, wording: Wording, side: int) -> None:
-        self._server, self._model, self._wording, self._side = server, model, wording, side
+    def __init__(self, endpoint: Endpoint, prompt: ServerPrompt, at_once: int) -> None:
+        self._endpoint, self._prompt, self._at_once = endpoint, prompt, at_once
+        self.batch_pairs = 8 * at_once
+        self._stopped, self._checking = Event(), Lock()
+        self._failure: InputError | None = None
+        self._misses, self._reply_tokens = 0, 1
         self._told: set[str] = set()
+        self._model = endpoint.model or self._only_model()
+        # A server may ignore the name that it is given, or take it for an alias. Its reply says what really answers.
+        self.served = self._complete([text_part("Answer with the digit 5.")]).model
 
     def grade(self, cases: Sequence[Case]) -> NDArray[np.float32]:
-        items = [self._item(case) for case in cases]
-        pairs = [(item, *query) for item, case in zip(items, cases, strict=True) for query in enumerate(case.queries)]
-        # Every item's first query goes first, so that its others find the guideline and the item in the prefix cache.
-        order = sorted(range(len(pairs)), key=lambda row: pairs[row][1] > 0)
-        chances, silent = np.full((len(pairs), 5), np.nan, np.float32), 0
-
-        def ask(row: int) -> list[float] | Exception:
+        if self._failure:
+            raise self._failure
+        chances = np.full((sum(len(case.queries) for case in cases), 5), np.nan, np.float32)
+        # This pool's threads are daemons, so Ctrl-C does not wait for the requests in flight.
+        with ThreadPool(self._at_once) as pool:
+            work = pool.starmap_async(self._drive, [(lane, chances) for lane in self._lanes(cases, len(chances))], 1)
             try:
-                return self._ask(pairs[row][0], pairs[row][2])
-            except (Unreachable, _NoGrade) as failure:
-                return failure
-
-        with closing(ahead(ask, order, threads=REQUESTS_AT_ONCE, distance=len(order))) as answers:
-            for done, (row, answer) in enumerate(zip(order, answers, strict=True), 1):
-                if not isinstance(answer, Exception):
-                    chances[row] = answer
-                    continue
-                silent += isinstance(answer, Unreachable)
-                if silent == done == REQUESTS_AT_ONCE:
-                    raise InputError(f"the judge {self._server.name} is down, as {answer}. Run again to resume")
-                if (kind := str(answer).partition(":")[0]) not in self._told:
-                    self._told.add(kind)
-                    tell(f"The judge gave a pair no grade, as {answer}")
+                while not work.ready():
+                    work.wait(0.5)  # under the signal handler of Polars, Ctrl-C cannot end a wait that has no limit
+            except BaseException:
+                self._stopped.set()
+                raise
+        work.get()
+        if self._failure and np.isnan(chances).all():
+            raise self._failure
+        if self._failure:  # the labels that were paid for are stored first, and the next batch raises
+            tell(f"Stopping: {self._failure}")
         return chances
 
-    def explain(self, case: Case) -> tuple[str, Image | None]:
-        parts = [*self._item(case), self._question(case.queries[0])]
-        return "".join(part.get("text", "[image]\n") for part in parts), case.image and self._shrunk(case.image)
+    def explain(self, case: Case) -> tuple[str, Image.Image | None]:
+        picture, question = "[image]" if case.image else "", self._prompt.query(case.queries[0]) or ""
+        text = self._prompt.guideline + picture + self._prompt.item(case.fields) + question
+        return text, case.image and self._prompt.shrunk(case.image)
 
-    def _item(self, case: Case) -> list[dict[str, Any]]:
-        parts: list[dict[str, Any]] = [{"type": "text", "text": f"{self._wording.guideline.strip()}\n"}]
-        if case.image:
-            self._shrunk(case.image).save(jpeg := io.BytesIO(), "JPEG", quality=90)
-            url = f"data:image/jpeg;base64,{base64.b64encode(jpeg.getvalue()).decode()}"
-            parts.append({"type": "image_url", "image_url": {"url": url}})
-        if case.fields:
-            room = max(_ITEM_CHARACTERS // len(case.fields), _LEAST_FIELD_CHARACTERS)
-            lines = (_line(f"{name}: {'; '.join(values)}"[:room]) for name, values in case.fields.items())
-            parts.append({"type": "text", "text": "".join(lines)})
-        return parts
-
-    def _question(self, query: str) -> dict[str, Any]:
-        return {"type": "text", "text": _line(f"Query: {query}") + self._wording.question}
-
-    def _shrunk(self, picture: Image) -> Image:
-        (copy := picture.copy()).thumbnail((self._side, self._side))
-        return copy
-
-    def _ask(self, item: list[dict[str, Any]], query: str) -> list[float]:
-        messages = [{"role": "user", "content": [*item, self._question(query)]}]
-        settings = {"max_tokens": 1, "temperature": 0, "logprobs": True, "top_logprobs": 20}
-        reply = self._server.ask("chat/completions", {"model": self._model, "messages": messages, **settings})
+    def _only_model(self) -> str:
         try:
-            choice = reply["choices"][0]
-            first = ((choice.get("logprobs") or {}).get("content") or [{}])[0]
-            # A server that gives no probabilities still gives its answer.
-            options = first.get("top_logprobs") or [{"token": choice["message"]["content"], "logprob": 0}]
-            odds = [
-                sum(math.exp(option["logprob"]) for option in options if option["token"].strip() == answer)
-                for answer in self._wording.answers
-            ]
-        except (LookupError, TypeError, AttributeError, OverflowError):
-            raise _NoGrade("its answer is not a chat completion") from None
-        if not sum(odds) >= _LEAST_GRADE_SHARE:
-            raise _NoGrade(f"its answer is not a grade: {options[0]['token'][:40]!r}")
+            models = [str(model["id"]) for model in self._endpoint.ask("models", None, self._stopped)["data"]]
+        except (LookupError, TypeError):
+            models = []
+        if len(models) != 1:
+            name = self._endpoint.name
+            raise InputError(f"{name} lists {listed(models) or 'no model'}: name one as {name}#MODEL")
+        return models[0]
+
+    def _lanes(self, cases: Sequence[Case], pairs: int) -> list[_Lane]:
+        """An item takes several lanes only where one would leave the other threads idle."""
+        longest, lanes, row = math.ceil(pairs / self._at_once), [], 0
+        for case in cases:
+            opening, item = self._prompt.opening(case), self._prompt.item(case.fields)
+            starts = range(0, len(case.queries), longest)
+            lanes += [_Lane(opening, item, case.queries[start : start + longest], row + start) for start in starts]
+            row += len(case.queries)
+        return sorted(lanes, key=lambda lane: -len(lane.queries))
+
+    def _drive(self, lane: _Lane, chances: NDArray[np.float32]) -> None:
+        try:
+            for row, query in enumerate(lane.queries, lane.first_row):
+                try:
+                    chances[row], self._misses = self._chances(lane.opening, lane.item, query), 0
+                except NoAnswer as miss:
+                    self._note(miss, with_picture=len(lane.opening) > 1)
+        except InputError as failure:
+            self._failure = self._failure or failure
+            self._stopped.set()
+
+    def _note(self, miss: NoAnswer, *, with_picture: bool) -> None:
+        """A trivial pair tells a broken server, which must stop the run, from pairs that it cannot grade."""
+        with self._checking:
+            if self._stopped.is_set():
+                return
+            self._misses += 1
+            if isinstance(miss, Down) or self._misses >= _MISSES_IN_A_ROW:
+                red = Image.new("RGB", (64, 64), "red") if with_picture else None
+                opening, item = self._prompt.opening(Case({}, red, [])), self._prompt.item(_TRIVIAL.fields)
+                try:
+                    self._chances(opening, item, _TRIVIAL.queries[0], patient=not isinstance(miss, Down))
+                except NoAnswer as failure:
+                    self._failure = self._failure or _unusable(self._endpoint, failure)
+                    self._stopped.set()
+                    return
+                self._misses = 0
+            if (kind := str(miss).partition(":")[0]) not in self._told:
+                self._told.add(kind)
+                tell(f"The judge gave a pair no grade, as {miss}")
+
+    def _chances(self, opening: Parts, item: str, query: str, *, patient: bool = True) -> list[float]:
+        if (question := self._prompt.query(query)) is None:
+            raise NoAnswer("its query is too long")
+        content, tokens = [*opening, text_part(item + question)], self._reply_tokens
+        reply = self._complete(content, tokens, patient=patient)
+        if not reply.text and tokens == 1:  # some models write a space first, as a token of its own
+            self._reply_tokens = 2
+            reply = self._complete(content, 2, patient=patient)
+        if reply.model != self.served:
+            raise InputError(
+                f"the judge {self._endpoint.name} was {self.served!r} and is now {reply.model!r}. "
+                "One run takes one model: run again"
+            )
+        if reply.text not in _ANSWERS:
+            raise NoAnswer(f"its answer is not a grade: {reply.text[:40]!r}")
+        # A server that gives no probabilities still gives its answer.
+        options = reply.options if reply.options.get(reply.text) else {reply.text: 1.0}
+        odds = [options.get(answer, 0.0) for answer in _ANSWERS]
         return [chance / sum(odds) for chance in odds]
 
+    def _complete(self, content: Parts, tokens: int = 1, *, patient: bool = True) -> _Reply:
+        body = {"model": self._model, "messages": [{"role": "user", "content": content}]}
+        settings = {"max_tokens": tokens, "temperature": 0, "logprobs": True, "top_logprobs": 20}
+        answer = self._endpoint.ask("chat/completions", body | settings, self._stopped, patient=patient)
+        try:
+            return _read(answer, self._model)
+        except (LookupError, TypeError, AttributeError, OverflowError):
+            raise NoAnswer("its answer is not a chat completion") from None
 
-def _line(text: str) -> str:
-    """Users' text stays text: it has no line break of its own, and `<image>` becomes `< image>`."""
-    return _CONTROL_TOKEN.sub(" ", " ".join(text.split())) + "\n"
+
+def _read(answer: Any, asked_model: str) -> _Reply:
+    choice = answer["choices"][0]
+    tokens = (choice.get("logprobs") or {}).get("content") or []
+    first = next((token for token in tokens if token["token"].strip()), {})
+    options: dict[str, float] = {}
+    for option in first.get("top_logprobs") or []:
+        if (word := option["token"].strip()) in _ANSWERS and option["logprob"] is not None:  # JSON has no -infinity
+            options[word] = options.get(word, 0.0) + math.exp(option["logprob"])
+    text = (choice["message"]["content"] or "").strip()
+    # A second token may have been asked for, and "4." is the grade that one token would have given.
+    text = text if text[1:2].isalnum() else text[:1]
+    return _Reply(str(answer.get("model") or asked_model), text, options)
+
+
+def _unusable(endpoint: Endpoint, failure: NoAnswer) -> InputError:
+    if isinstance(failure, Down):
+        return InputError(
+            f"the judge {endpoint.name} is down, as {failure}. Check the server and its URL, then run again: "
+            "stored labels are kept"
+        )
+    return InputError(
+        f"the judge {endpoint.name} fails on a trivial request, as {failure}. It must be an OpenAI-compatible "
+        "server whose model reads images, if the items have them, and answers with a digit at once"
+    )
