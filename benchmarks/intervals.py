@@ -13,12 +13,12 @@ SLACK = 1e-12
 
 
 def coverage(world: World, trials: int, rng: np.random.Generator) -> np.ndarray:
-    """Rows: every label, and a fifth of the moved pairs. Columns: delta held, lift held, an effect found."""
+    """Rows: every label, and a fifth of the moved pairs up to 400. Columns: delta held, lift held, an effect found."""
     (delta, lift), counts = world.truth(), np.zeros((2, 3))
     for _ in range(trials):
         experiment, grades = world.experiment(rng)
         labels = spender(experiment, grades, rng)
-        budget = max(int(experiment.rankings.moved_pairs.sum()) // 5, 1)
+        budget = min(max(int(experiment.rankings.moved_pairs.sum()) // 5, 1), 400)
         for row, graded in zip(counts, (labels.budget(budget), labels.everything())[::-1], strict=True):
             found = graded.effect(ALPHA)
             low, high = (
@@ -60,11 +60,11 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", nargs="+", default=[*WORLDS, "segments", "power"])
     options = parser.parse_args()
-    print(f"{'':26}{'every label':^24}{'a budget':^24}\n{'':26}" + "   delta    lift   found" * 2)
+    print(f"{'':32}{'every label':^24}{'a budget':^24}\n{'':32}" + "   delta    lift   found" * 2)
     for name in filter(WORLDS.get, options.only):
         rng = np.random.default_rng([options.seed, list(WORLDS).index(name)])
         shares = coverage(WORLDS[name](rng), options.trials, rng)
-        print(f"{name:26}" + "".join(f"{share:8.1%}" for share in shares.ravel()), flush=True)
+        print(f"{name:32}" + "".join(f"{share:8.1%}" for share in shares.ravel()), flush=True)
     if "segments" in options.only:
         rates = false_discovery_rate(options.trials, np.random.default_rng(options.seed))
         for name, (false, true) in zip(("every label", "a budget"), rates, strict=True):

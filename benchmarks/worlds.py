@@ -154,6 +154,20 @@ def personalised(rng: np.random.Generator) -> World:
     return _world(grades, _ranked(scores, 1, rng, 40), _ranked(scores, 1.3, rng, 40), 1500, zipf=1.5)
 
 
+def fine_scores(rng: np.random.Generator) -> World:
+    """Every result is swapped for one that scores nearly the same, but 1% of queries are ruined."""
+    grades, first = 5 - rng.uniform(0, 0.2, (QUERIES, POOL)), np.tile(np.arange(K), (QUERIES, 1, 1))
+    grades[rng.random(QUERIES) < 0.01, K:] = 1
+    return _world(grades, first, first + K, 600)
+
+
+def rarely_broken_lists(rng: np.random.Generator) -> World:
+    """Twenty personalised queries. In both arms one list in a hundred is all 1s, and the rest are alike."""
+    grades = np.where(np.arange(POOL) < K, 5.0, 1.0) * np.ones((20, 1))
+    lists = np.arange(K) + K * (np.arange(100) == 0)[:, None] * np.ones((20, 1, 1), int)
+    return World(grades, lists, lists, 1 / np.arange(1, 21), np.zeros(20, int), np.array([2000]))
+
+
 def shifted(world: World, among: np.ndarray, delta: float) -> World:
     """Change the volumes of the queries that gained, until the mean change `among` some queries is exactly `delta`."""
     excess = (world.deltas() - delta) * world.volume * among
@@ -189,6 +203,8 @@ WORLDS = {
     "tiny strata": tiny_strata,
     "ceiling of 5s": ceiling,
     "personalised, 90 to 10": personalised,
+    "fine scores, 1% ruined": fine_scores,
+    "no effect, rarely broken lists": rarely_broken_lists,
     "no effect, broad": no_effect(broad),
     "no effect, 2% of queries": no_effect(sparse_swap),
     "harm under 3 in n": lambda rng: sparse(rng, broken=0.004),

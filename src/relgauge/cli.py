@@ -63,7 +63,7 @@ def _command_parser(command: str, job: Callable[..., Result]) -> argparse.Argume
         required = parameter.default is parameter.empty
         settings = _value_settings(kind) | {"help": purpose.replace("%", "%%")}
         if not required and parameter.default not in (None, (), False):
-            settings["help"] += " (default: %(default)s)"
+            settings["help"] += f" (default: {parameter.default})".replace("%", "%%")
         if parameter.kind is parameter.VAR_POSITIONAL:
             parser.add_argument(name, nargs="*", default=[], metavar=name.upper(), help=settings["help"])
             continue

@@ -5,7 +5,8 @@ from typing import Any
 
 from relgauge.errors import InputError
 
-_LARGEST_BARE_FRACTION = 0.1
+# Typed text may be a percentage without its sign. A number from Python is less likely to be one.
+_LARGEST_BARE_TEXT, _LARGEST_BARE_NUMBER = 0.02, 0.2
 
 
 def fraction(value: str | float, option: str, *, zero: bool = False) -> float:
@@ -15,7 +16,7 @@ def fraction(value: str | float, option: str, *, zero: bool = False) -> float:
         number = float(text.removesuffix("%"))
     except ValueError:
         raise InputError(f"{option} takes a percentage such as 0.5%, not {text!r}") from None
-    if not text.endswith("%") and number > _LARGEST_BARE_FRACTION:
+    if not text.endswith("%") and number > (_LARGEST_BARE_TEXT if isinstance(value, str) else _LARGEST_BARE_NUMBER):
         raise InputError(f"{option} {text} could be {text}% or {100 * number:g}%: write it with its % sign")
     number /= 100 if text.endswith("%") else 1
     if not (0 < number < 1 or (zero and number == 0)):

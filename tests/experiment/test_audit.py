@@ -128,3 +128,23 @@ def test_the_size_for_a_width_is_said_beforehand():
     assert not Path("run/audit.csv").exists()
     assert 0.0195 < relgauge.audit("run", size=plan.size_for_width).width <= 0.02
     assert relgauge.audit("run", width="0.001%").size_for_width is None
+
+
+def test_a_sheet_without_its_pair_column_is_extended_with_its_labels():
+    run()
+    relgauge.audit("run", size=100)
+    filled_sheet().drop("pair").with_columns(rater=pl.lit("vendor")).write_csv("run/audit.csv")
+    before = relgauge.correct("run")
+    relgauge.audit("run", size=150)
+    assert relgauge.correct("run").delta == before.delta
+    assert pl.read_csv("run/audit.csv")["rater"].count() == 100
+
+
+def test_people_who_agree_so_far_leave_room_for_a_judge_that_is_rarely_fooled():
+    run(PEOPLE.with_columns(pl.col("label") * 0.98 + 0.05), log=CONTROL.select("query", count=10_000))
+    relgauge.audit("run", size=100)
+    filled_sheet().write_csv("run/audit.csv")
+    result, forecast = relgauge.correct("run"), relgauge.audit("run")
+    assert result.ci_high - result.delta > 20 * result.se
+    assert result.observations < 60
+    assert forecast.width == pytest.approx((result.lift_high - result.lift_low) / 2, rel=0.2)

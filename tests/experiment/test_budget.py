@@ -24,6 +24,7 @@ def test_a_budget_that_covers_every_moved_pair_is_exact():
         result = relgauge.compare(control, treatment, labels=labels, k=10, budget=budget)
         assert (result.delta, result.se) == pytest.approx((full.delta, full.se), abs=1e-12)
         assert result.lift_low <= full.lift <= result.lift_high
+        assert ("are guesses" in " ".join(result.notes)) == (budget == full.pairs_moved)
 
 
 @pytest.mark.parametrize("spending", [{"budget": 500}, {"mde": "1%"}])

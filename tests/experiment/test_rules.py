@@ -205,6 +205,26 @@ def test_the_spread_of_personalised_lists_is_in_the_interval():
     assert result.verdict == "inconclusive"
 
 
+def test_without_volumes_every_personalised_list_counts():
+    control = pl.DataFrame({"query": list("uvwxyz") * 90, "search_id": range(540), "rank": 1, "item_id": "good"})
+    treatment = control.with_columns(item_id=pl.when(pl.col("search_id") < 18).then(pl.lit("bad")).otherwise("item_id"))
+    labels = labels_of({(query, item): label for query in "uvwxyz" for item, label in (("good", 5), ("bad", 1))})
+    assert relgauge.compare(control, treatment, labels=labels, k=1).delta == pytest.approx(-0.8 / 30)
+
+
+def test_a_logs_interests_are_segments_and_ids_are_not():
+    control, treatment, labels = shop()
+    log = control.select(
+        "query", interest=pl.when(pl.col("rank") == 1).then(pl.lit("odd")).otherwise(pl.col("query").str.tail(1))
+    )
+    segments = control.select("query", number=pl.col("query").str.slice(6), long=pl.col("query").str.len_chars() > 7)
+    result = relgauge.compare(control, treatment, labels=labels, log=log, segments=segments)
+    assert {segment.dimension for segment in result.segments} == {"popularity", "interest", "long"}
+    assert [segment.name for segment in result.segments if segment.dimension == "interest"] == list("0123456789")
+    assert result.coverage.unused_dimensions == ["number"]
+    assert relgauge.compare(control, treatment, labels=labels, sample=relgauge.sample(log, size=50)).draws == 50
+
+
 def test_a_blind_judge_passes_nothing():
     control, treatment, labels = shop(noise=(1, 3))
     options = {"items": catalogue(labels), "k": 10}
@@ -249,6 +269,8 @@ def test_several_treatments_share_labels_and_widen_their_intervals():
     ("options", "message"),
     [
         ({"margin": "0.5"}, "with its % sign"),
+        ({"margin": "0.1"}, "with its % sign"),
+        ({"margin": 0.5}, "with its % sign"),
         ({"margin": "-1%"}, "between 0% and 100%"),
         ({"k": 0}, "--k takes a whole number"),
         ({"budget": 10, "mde": "1%"}, "not both"),

@@ -54,3 +54,12 @@ def test_budgeted_and_unchanged_runs():
     relgauge.compare(CONTROL, CONTROL, labels=LABELS, out="same")
     with pytest.raises(InputError, match="do not vary"):
         relgauge.power("same")
+
+
+def test_a_sparse_change_needs_a_sample_that_meets_it():
+    treatment = pl.concat([TREATMENT.head(300), CONTROL.slice(300)])
+    run = relgauge.compare(CONTROL, treatment, labels=LABELS, k=10, out="run")
+    assert relgauge.power(run, size=60).mde > 1.3 * run.mde * 10**0.5
+    for options in ({"mde": "1e-200%"}, {"rate": float("nan")}, {"human_price": float("inf")}):
+        with pytest.raises(InputError):
+            relgauge.power(run, **options)

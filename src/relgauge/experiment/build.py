@@ -13,7 +13,8 @@ from relgauge.experiment.traffic import DRAW_COLUMNS, Traffic
 from relgauge.stats.arrays import sum_by
 
 NO_SEGMENT = "(none)"
-MOST_SEGMENTS = 500
+_MOST_SEGMENTS = 500
+_ALWAYS_SEGMENTS = 50  # above this, a column with a value for every other query is an id or a figure
 
 
 @dataclass(frozen=True)
@@ -73,13 +74,17 @@ def build_experiment(
     personalised = any(map(is_personalised, arms))
     if personalised:
         times_drawn = sum_by(indices(draws["QUERY_NO"]), draws["repeats"].to_numpy(), queries.height)
-        arms, matches = drawn_slots(arms, times_drawn.astype(np.int64), rng)
+        arms, matches = drawn_slots(arms, times_drawn * (np.inf if traffic.weighting == "equal" else 1), rng)
     else:
         arms, matches = fixed_slots(arms), pl.DataFrame({"matches": np.ones(queries.height, np.int64)})
     pairs, slots = pairs_and_slots(arms, k)
 
     dimensions = _dimensions(draws, None if segments is None else by_id(segments, texts, every_id=True))
-    unused = [names.name for names in dimensions if names.n_unique() > MOST_SEGMENTS]
+    unused = [
+        names.name
+        for names in dimensions
+        if names.n_unique() > min(_MOST_SEGMENTS, max(queries.height / 2, _ALWAYS_SEGMENTS))
+    ]
     experiment = Experiment(
         k=k,
         weighting=traffic.weighting,

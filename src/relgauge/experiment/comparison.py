@@ -65,6 +65,7 @@ class Comparison(Result):
     headline: str
     control: float | None  # None where no list changed, so that no label was bought
     treatment: float | None
+    level_guessed: bool  # a small budget left too few labels to measure control
     delta: float
     se: float | None
     ci_low: float
@@ -82,6 +83,7 @@ class Comparison(Result):
     weighting: str
     queries: int
     draws: int
+    observations: int  # harm rarer than 3 in this many can be missed
     pairs: int
     pairs_moved: int
     labels_used: int

@@ -9,6 +9,7 @@ import polars as pl
 from relgauge.experiment.comparison import Comparison, Gaps, Heaviest, Segment
 from relgauge.experiment.experiment import Experiment, indices
 from relgauge.stats.arrays import ZERO, Floats, sum_by
+from relgauge.stats.budget import Draw
 from relgauge.stats.effect import PASSING, benjamini_hochberg, effect
 from relgauge.stats.estimator import ALPHA
 from relgauge.stats.measures import Measures, measure_all
@@ -22,6 +23,7 @@ class Evidence:
     experiment: Experiment
     rankings: Rankings
     measures: Measures
+    draw: Draw | None = None
 
     def figures(self, margin: float, alpha: float, *, has_level: bool = True) -> dict[str, Any]:
         """The fields of a Comparison that follow from the measures."""
@@ -38,6 +40,8 @@ class Evidence:
             "weighting": experiment.weighting,
             "queries": experiment.queries.height,
             "draws": int(experiment.design.repeats.sum()),
+            "observations": self._observations(),
+            "level_guessed": has_level and self.measures.level_guessed,
             "pairs": experiment.pairs.height,
             "pairs_moved": int(experiment.rankings.without_half_absent().moved_pairs.sum()),
             "segments": self.segments(),
@@ -47,6 +51,15 @@ class Evidence:
             "headline": "",
             "notes": [],
         }
+
+    def _observations(self) -> int:
+        """The scarcest of draws, an arm's lists and labelled couples."""
+        counts = [self.experiment.design.repeats.sum()]
+        if self.rankings.lists is not None:
+            counts.append(self.rankings.lists.sum(axis=1).min())
+        if self.draw is not None and not (drawn := self.draw.drawn[~self.draw.couples.level]).all():
+            counts.append(drawn.sum())
+        return int(min(counts))
 
     def segments(self) -> list[Segment]:
         design, segments = self.experiment.design, []

@@ -20,7 +20,7 @@ class Experiment:
     weighting: str  # equal, log or sample
     personalised: bool
     queries: pl.DataFrame  # query (its words), [query_id], [market], lacks_control, lacks_treatment, matches,
-    # and if the arms are personalised, list_noise
+    # and if the arms are personalised, lists
     draws: pl.DataFrame  # query_no, stratum, weight, repeats, weight_cv, sampled_share, stratum_draws
     segments: pl.DataFrame  # one row a draw, one column a dimension
     pairs: pl.DataFrame  # query_no, item_id
@@ -57,13 +57,13 @@ class Experiment:
             pair_query=pair_query,
             lacks_control=self.queries["lacks_control"].to_numpy(),
             lacks_treatment=self.queries["lacks_treatment"].to_numpy(),
-            list_noise=self.queries["list_noise"].to_numpy() if self.personalised else None,
+            lists=self.queries["lists"].to_numpy().T if self.personalised else None,
         )
 
     @cached_property
     def names(self) -> pl.DataFrame:
         """What users call each query: query, [query_id], [market]."""
-        return self.queries.drop("lacks_control", "lacks_treatment", "matches", "list_noise", strict=False)
+        return self.queries.drop("lacks_control", "lacks_treatment", "matches", "lists", strict=False)
 
     def named_pairs(self, pairs: Indices | None = None) -> pl.DataFrame:
         """query, [query_id], [market], item_id."""

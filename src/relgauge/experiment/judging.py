@@ -47,7 +47,7 @@ class Terms:
             graded = spender.budget(self.budget) if self.budget else spender.everything()
 
         asked = ledger.table()
-        figures = Evidence(experiment, graded.rankings, graded.measures).figures(
+        figures = Evidence(experiment, graded.rankings, graded.measures, graded.draw).figures(
             source.margin(self.margin), self.alpha, has_level=asked.height > 0 or not experiment.pairs.height
         )
         result = Comparison(

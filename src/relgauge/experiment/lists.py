@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from relgauge.experiment.experiment import indices
-from relgauge.stats.arrays import Indices
+from relgauge.stats.arrays import Floats
 
 _MOST_MATCHES = 30  # enough to measure the spread of a query's lists; further lists are averaged into these
 
@@ -18,11 +18,11 @@ def fixed_slots(arms: list[pl.DataFrame]) -> list[pl.DataFrame]:
 
 
 def drawn_slots(
-    arms: list[pl.DataFrame], draws: Indices, rng: np.random.Generator
+    arms: list[pl.DataFrame], draws: Floats, rng: np.random.Generator
 ) -> tuple[list[pl.DataFrame], pl.DataFrame]:
     """Each draw of a query takes one of its lists from each arm, while they last.
 
-    Also gives each query's matches and list_noise.
+    Also gives each query's matches, and its lists in each personalised arm.
     """
     taken = [_take_lists(arm, draws, rng) if "search_id" in arm.columns else None for arm in arms]
     counts = [np.bincount(indices(lists["query_no"]), minlength=len(draws)) for lists in taken if lists is not None]
@@ -41,11 +41,10 @@ def drawn_slots(
             pl.col("query_no", "list", "match").cast(pl.UInt32), share=1 / pl.len().over("match")
         )
         slots.append(arm.join(lists, on=[key for key in ("query_no", "search_id") if key in arm.columns]))
-    list_noise = np.sum([matches / np.maximum(count, 1) for count in counts], axis=0)
-    return slots, pl.DataFrame({"matches": matches, "list_noise": list_noise})
+    return slots, pl.DataFrame({"matches": matches, "lists": np.column_stack(counts)})
 
 
-def _take_lists(arm: pl.DataFrame, draws: Indices, rng: np.random.Generator) -> pl.DataFrame:
+def _take_lists(arm: pl.DataFrame, draws: Floats, rng: np.random.Generator) -> pl.DataFrame:
     lists = arm.select("query_no", "search_id").unique().sort("query_no", "search_id")
     lists = lists[rng.permutation(lists.height)].with_columns(list=pl.int_range(pl.len()).over("query_no"))
     return lists.filter(indices(lists["list"]) < draws[indices(lists["query_no"])])

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from relgauge.errors import InputError
 from relgauge.experiment.answers import read_answers
 from relgauge.experiment.auditing import AuditPlan
 from relgauge.experiment.graders import TableGrader, as_grades
@@ -19,7 +20,7 @@ from relgauge.tables.labels import GRADES, Scale, read_labels_and_scale
 from relgauge.tables.numbers import with_numbers
 from relgauge.tables.shapes import LABELS, Shape
 from relgauge.tables.source import Source
-from relgauge.tables.table import Table, open_table
+from relgauge.tables.table import open_table
 from relgauge.tables.values import as_text
 from relgauge.tables.write import write_table
 
@@ -44,13 +45,7 @@ def _pairs(plan: AuditPlan) -> pl.DataFrame:
 def write_sheet(plan: AuditPlan) -> Path | None:
     """What was filled in stays. The earlier sheet is also kept whole, under the name that is returned."""
     path, sheet, earlier = plan.run.folder / SHEET, _pairs(plan), None
-    filled = pl.DataFrame(schema={"pair": pl.String, "label": pl.String})
-    if path.exists():
-        if (table := open_table(path, _FILLED)).has("pair"):
-            filled = _filled_cells(table).select("pair", "label")
-        earlier = next(name for n in count(1) if not (name := path.with_name(f"audit-before-{n}.csv")).exists())
-        earlier.write_bytes(path.read_bytes())
-    sheet = sheet.join(filled, on="pair", how="left", maintain_order="left")
+    sheet = sheet.with_columns(label=pl.lit(None, pl.String))
     if (items := plan.run.items) is not None:
         keys = [key for key in ("item_id", "market") if key in items.columns and key in sheet.columns]
         shown = items.drop(
@@ -58,13 +53,25 @@ def write_sheet(plan: AuditPlan) -> Path | None:
         )
         shown = shown.with_columns(pl.col(pl.List(pl.String)).list.join("; ")).unique(keys, keep="first")
         sheet = sheet.join(shown, on=keys, how="left", maintain_order="left") if shown.width else sheet
+    if path.exists():
+        sheet = _with_earlier_entries(sheet, path)
+        earlier = next(name for n in count(1) if not (name := path.with_name(f"audit-before-{n}.csv")).exists())
+        earlier.write_bytes(path.read_bytes())
     write_table(sheet, path, bom=True)
     return earlier
 
 
-def _filled_cells(table: Table) -> pl.DataFrame:
+def _with_earlier_entries(sheet: pl.DataFrame, path: Path) -> pl.DataFrame:
+    """The labels, and the columns that people added."""
+    table = open_table(path, _FILLED)
+    keys = ["pair"] if table.has("pair") else [key for key in ("query", "market", "item_id") if key in sheet.columns]
+    added = [name for name in table.others if name not in sheet.columns]
     frame = table.collect(table.rows)
-    return frame.with_columns(as_text(frame["pair"], table), as_text(frame["label"], table)).drop_nulls("label")
+    if lacking := [key for key in keys if key not in frame.columns]:
+        raise InputError(f"{path} has lost its columns pair and {lacking[0]}. Put one back, or move the file away")
+    entries = pl.DataFrame([as_text(frame[name], table) for name in (*keys, "label", *added)])
+    joined = sheet.drop("label").join(entries, on=keys, how="left", maintain_order="left_right")
+    return joined.select(*sheet.columns, *added)
 
 
 @dataclass(frozen=True)
@@ -96,7 +103,8 @@ def _by_pair_id(source: Source, scale: str | None, columns: Sequence[str]) -> pl
     table = open_table(source, _FILLED, columns)
     if not table.has("pair"):
         return None
-    frame = _filled_cells(table)
+    frame = table.collect(table.rows)
+    frame = frame.with_columns(as_text(frame["pair"], table), as_text(frame["label"], table)).drop_nulls("label")
     table.refuse(
         frame, pl.col("pair").is_null(), "the label {label} has no pair. Keep the sheet's pair column as it was"
     )

@@ -9,9 +9,9 @@ import numpy as np
 from relgauge.experiment.experiment import Experiment
 from relgauge.experiment.graders import Ledger
 from relgauge.stats.arrays import Floats
-from relgauge.stats.budget import LEVEL_SHARE, Draw, Queue, queue
+from relgauge.stats.budget import Draw, Queue, exact_budget, queue
 from relgauge.stats.couples import couple
-from relgauge.stats.effect import Effect, detectable, effect
+from relgauge.stats.effect import Effect, effect
 from relgauge.stats.measures import Measures, measure_all, measure_draw
 from relgauge.stats.rankings import Rankings
 
@@ -58,15 +58,14 @@ class Spender:
 
     def until(self, mde: float, alpha: float) -> Graded:
         """Extend one draw until it is precise enough. The sign and size of the effect have no say in when."""
-        exact = math.ceil(self._moved / (1 - LEVEL_SHARE))
         labels = _PILOT
         while labels < self._moved:
             graded = self.budget(labels)
-            shortfall = _reached_mde(graded.effect(alpha), alpha) / mde
+            shortfall = (graded.effect(alpha).mde or math.inf) / mde
             if shortfall <= 1:
                 return graded
             labels = math.ceil(labels * min(max(shortfall**2, _LEAST_GROWTH), _MOST_GROWTH))
-        return self.budget(max(exact, _PILOT))
+        return self.budget(max(exact_budget(self._moved), _PILOT))
 
     @cached_property
     def _rankings(self) -> Rankings:
@@ -80,9 +79,3 @@ class Spender:
     def _queue(self) -> Queue:
         experiment, among = self._experiment, Draw.everything(couple(self._rankings))
         return queue(among, self._rankings, experiment.shares, self._rng, experiment.segment_numbers())
-
-
-def _reached_mde(found: Effect, alpha: float) -> float:
-    """From the interval's width, since a draw that has met no change yet has a standard error of 0."""
-    se = (found.measured_high - found.measured_low) / 2 / detectable(1, alpha, power=0.5)
-    return detectable(se, alpha) / found.control if found.control > 0 else math.inf

@@ -17,7 +17,7 @@ from relgauge.report.numbers import percent, setting
 from relgauge.report.terminal import paragraph, table
 from relgauge.result import Result
 from relgauge.stats.correction import finished_labels
-from relgauge.stats.estimator import critical_value
+from relgauge.stats.estimator import Estimate, unseen_couple
 
 _SIZES = (100, 300, 1000, 3000, 10_000)
 
@@ -108,11 +108,12 @@ def _forecast(plan: AuditPlan, scale: str | None) -> Callable[[int], float]:
     """The run's own error plus the audit's, which people's labels so far help to predict."""
     result, human = plan.run.result, read_human(plan, None, scale)
     so_far = plan.audit(human.grades, finished_labels(plan.queue, human.answered))
-    t = critical_value(max(result["draws"] - 1, 1), 1 - result["confidence"])
     unmeasured = (result["coverage"]["absent"] == "bound") * result["coverage"]["absent_share"]
 
     def width(labels: int) -> float:
-        variance = (result["se"] or 0) ** 2 + so_far.added_variance(plan.queue, labels)
-        return min(t * math.sqrt(variance) + unmeasured, 1) / (result["control"] or 1)
+        variance, step = so_far.added_error(plan.queue, labels)
+        se, df = math.sqrt((result["se"] or 0) ** 2 + variance), max(result["draws"] - 1, 1)
+        _, high = Estimate(0, se, df, 0, unseen_noise=unseen_couple(step)).interval(1 - result["confidence"])
+        return min(high + unmeasured, 1) / (result["control"] or 1)
 
     return width

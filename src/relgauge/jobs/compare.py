@@ -14,6 +14,7 @@ from relgauge.experiment.arms import read_experiment_arms
 from relgauge.experiment.build import build_experiment
 from relgauge.experiment.comparison import Comparison, Comparisons
 from relgauge.experiment.conclusion import finish
+from relgauge.experiment.dimensions import read_dimensions
 from relgauge.experiment.judging import Terms
 from relgauge.experiment.run import claim_folders, write_overview, write_run
 from relgauge.experiment.sources import LabelTable, ModelJudge
@@ -22,7 +23,7 @@ from relgauge.stats.estimator import ALPHA
 from relgauge.stats.popularity import CUTS_HELP, THIRDS, Cuts
 from relgauge.tables.items import read_items
 from relgauge.tables.logs import read_log
-from relgauge.tables.queries import read_queries, read_sample, read_segments
+from relgauge.tables.queries import read_queries, read_sample
 from relgauge.tables.source import Source, digest
 
 _DEEPEST_K = 10_000
@@ -75,7 +76,7 @@ def compare(
     sources = [source for source in (control, treatment, *more) if source is not None]
     control_lists, treatments = read_experiment_arms(sources, [arms] if isinstance(arms, str) else arms, columns)
     texts = None if queries is None else read_queries(queries, columns=columns)
-    dimensions = None if segments is None else read_segments(segments, columns=columns)
+    dimensions = read_dimensions(segments, log, columns)
     traffic = None
     if sample is not None:
         traffic = Traffic.of_sample(read_sample(sample, columns=columns))

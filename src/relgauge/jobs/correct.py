@@ -47,7 +47,9 @@ def correct(
         )
 
     alpha = 1 - judged["confidence"]
-    figures = Evidence(experiment, plan.rankings, audit.corrected).figures(judged["inputs"]["margin"], alpha)
+    figures = Evidence(experiment, plan.rankings, audit.corrected, audit.audited).figures(
+        judged["inputs"]["margin"], alpha
+    )
     bias = effect(experiment.design, plan.rankings, audit.bias(), alpha)
     lacking = audit.audited.pairs()[np.isnan(audit.human[audit.audited.pairs()])]
     skipped = int(people.answered[lacking].sum())

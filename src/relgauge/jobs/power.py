@@ -1,6 +1,7 @@
 """How many queries, labels and minutes a wanted sensitivity takes, going by an earlier run."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import fields
 from itertools import combinations
@@ -19,14 +20,15 @@ from relgauge.report.power import Cost, DesignEffect, Power, Sensitivity
 from relgauge.sampling.interests import INTERESTS_HELP, TOPICS_HELP, Interests
 from relgauge.sampling.population import with_segments
 from relgauge.stats.arrays import Floats, Indices, sum_by
+from relgauge.stats.budget import exact_budget
 from relgauge.stats.design import Design
-from relgauge.stats.effect import detectable
-from relgauge.stats.power import Spread, distinct_cost, false_alarms, two_sample_mde
+from relgauge.stats.power import Spread, distinct_cost, false_alarms, normal_mde, two_sample_mde
 from relgauge.tables.queries import read_segments
 from relgauge.tables.source import Source
 
 _USUAL_MDE = 0.0025
 _FEWEST_DRAWS = 30  # below this the normal approximation behind an MDE is poor
+_MOST_DRAWS = 10**12
 _AA_TRIALS, _AA_LARGEST = 1000, 5000
 
 
@@ -47,20 +49,33 @@ def power(
 ) -> Power:
     """The smallest lift that a size detects 80% of the time, or the size for a lift, with its labels, time and cost."""
     options.not_both(mde=mde, size=size)
-    if not (min(human_rate, 1 if rate is None else rate) > 0 and min(machine_price, human_price) >= 0):
+    prices_and_rates = (machine_price, human_price, human_rate, 1 if rate is None else rate)
+    if not (all(0 <= number < math.inf for number in prices_and_rates) and all(prices_and_rates[2:])):
         raise InputError("rates must be above 0, and prices 0 or more")
     opened, seed = open_run(run), options.whole(seed, "--seed", 0)
     result, graded, experiment = opened.result, opened.graded, opened.experiment
-    if not result["mde"]:
-        raise InputError(f"the changes in {opened.folder} do not vary, so it says nothing of the size that others need")
+    if not result["mde"] or not result["se"]:
+        why = "the changes do not vary" if result["control"] != 0 else "the control scores 0"
+        raise InputError(f"in {opened.folder} {why}, so it says nothing of the size that other runs need")
     rows = ~graded.rankings.absent[experiment.design.query]
     design = Design(*(getattr(experiment.design, field.name)[rows] for field in fields(Design)))
-    drawn = int(design.repeats.sum())
+    drawn, alpha = int(design.repeats.sum()), 1 - result["confidence"]
+    found = graded.effect(alpha)
+    if graded.draw is not None and experiment.weighting == "log":
+        raise InputError(
+            f"{opened.folder} spent a budget on a whole log, so its labels limit it and not its searches. "
+            "`compare --mde` spends what a lift needs; to plan a sample, use a run with --sample or with no budget"
+        )
+
+    def mde_at(draws: int) -> float:
+        return found.estimate.scaled(draws / drawn).detectable(alpha) / found.control
 
     if size is None:
         wanted = _USUAL_MDE if mde is None else options.fraction(mde, "--mde")
-        size = max(math.ceil(drawn * (result["mde"] / wanted) ** 2), _FEWEST_DRAWS)
-    ratio = options.whole(size, "--size", 2) / drawn
+        size = bisect_left(range(_MOST_DRAWS + 1), True, _FEWEST_DRAWS, key=lambda draws: mde_at(draws) <= wanted)
+        if size > _MOST_DRAWS:
+            raise InputError(f"--mde {mde} would take more than {_MOST_DRAWS:,} draws")
+    ratio = options.whole(size, "--size", 2, _MOST_DRAWS) / drawn
     times = sum_by(design.query, design.repeats, experiment.queries.height)
     labels, moved = (_labels(opened, pairs, times, ratio) for pairs in (None, graded.rankings.moved_pairs))
     rate = rate or opened.rate
@@ -75,10 +90,10 @@ def power(
     aa_size = min(size, _AA_LARGEST)
     return Power(
         size=size,
-        mde=result["mde"] / math.sqrt(ratio),
+        mde=mde_at(size),
         queries=round(distinct_cost((times > 0).astype(float), times, ratio)),
         labels=labels,
-        labels_moved=None if budgeted else moved,
+        exact_budget=None if budgeted else min(exact_budget(moved), labels),
         minutes=None if hours is None else 60 * hours,
         budgeted=budgeted,
         run_size=drawn,
@@ -166,7 +181,7 @@ def _sensitivity(
             reduction=1 - math.sqrt(variances[0] / simple[0]) if simple[0] else 0.0,
             two_sample_mde=two_sample_mde(variances[0], n, control),
             paired_sigma=math.sqrt(variances[1]),
-            mde=detectable(math.sqrt(variances[1] / n)) / control,
+            mde=normal_mde(variances[1], n, control),
             bias=bias / control,
         )
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import polars as pl
@@ -12,6 +12,7 @@ from relgauge import options
 from relgauge.errors import InputError
 from relgauge.experiment.alignment import query_keys
 from relgauge.experiment.comparison import Comparison
+from relgauge.experiment.dimensions import read_dimensions
 from relgauge.experiment.run import open_run
 from relgauge.report.numbers import counted, percent
 from relgauge.report.terminal import paragraph, table
@@ -19,13 +20,12 @@ from relgauge.result import Result
 from relgauge.sampling.drawing import draw
 from relgauge.sampling.interests import INTERESTS_HELP, TOPICS_HELP, Interests
 from relgauge.sampling.pilot import pilot_queries, pilot_spreads
-from relgauge.sampling.population import own_interests, read_population, screen, with_segments
+from relgauge.sampling.population import read_population, screen, with_segments
 from relgauge.sampling.strata import THIN, Strata
 from relgauge.stats.allocation import FEWEST_DRAWS
 from relgauge.stats.popularity import CUTS_HELP, THIRDS, Cuts
-from relgauge.tables.queries import read_segments
 from relgauge.tables.shapes import listed
-from relgauge.tables.source import Source
+from relgauge.tables.source import Source, digest
 from relgauge.tables.write import check_writable, refuse_replacing, write_table
 
 _LARGEST_SAMPLE = 10_000_000
@@ -53,8 +53,13 @@ class Sampling(Result):
     weights_estimated: bool
     strata: list[Stratum]
     seed: int
+    inputs: dict[str, str]  # hashes
     out: str | None
     table: pl.DataFrame = field(repr=False, compare=False)
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
+        """So that the result can be passed wherever its table can."""
+        return self.table.__arrow_c_stream__(requested_schema)
 
     def summary(self) -> str:
         opening = (
@@ -104,7 +109,7 @@ def sample(
         refuse_replacing(out, log, segments, interests)
     rng, popularity, model = np.random.default_rng(seed), Cuts.parse(cuts), Interests.choose(interests, topics, columns)
     earlier = None if prior is None else open_run(prior)
-    given = own_interests(log, columns) if segments is None else read_segments(segments, columns=columns)
+    given = read_dimensions(segments, log, columns)
 
     everything = read_population(log, popularity, columns)
     population = everything if given is None else with_segments(everything, given, check=True)
@@ -138,6 +143,7 @@ def sample(
             for name, volume, n, cells in zip(strata.names, volumes, draws, strata.members(), strict=True)
         ],
         seed=seed,
+        inputs={name: digest(source) for name, source in (("log", log), ("segments", segments)) if source is not None},
         out=None if out is None else str(out),
         table=rows,
     )

@@ -48,7 +48,7 @@ class Power(Result):
     mde: float
     queries: int  # distinct ones
     labels: int
-    labels_moved: int | None
+    exact_budget: int | None  # the --budget that gives the same delta
     minutes: float | None
     budgeted: bool
     run_size: int
@@ -83,7 +83,7 @@ class Power(Result):
     def _answer(self) -> str:
         time = f", or {duration(60 * self.minutes)} of the judge" if self.minutes else " (give --rate for the time)"
         labels = f"--budget {self.labels}" if self.budgeted else f"{self.labels:,} labels"
-        moved = f" Only {self.labels_moved:,} of them move, and --budget needs no more." if self.labels_moved else ""
+        moved = f" --budget {self.exact_budget} gives the same delta." if self.exact_budget else ""
         tables = " Run without a budget to compare ways to stratify." if self.budgeted else ""
         return (
             f"{self.size:,} draws detect a lift of {percent(self.mde)} 80% of the time; this run's {self.run_size:,} "

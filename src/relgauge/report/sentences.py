@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from relgauge.experiment.build import MOST_SEGMENTS
 from relgauge.experiment.comparison import Comparison, Correction, Segment
 from relgauge.report.numbers import counted, lift_range, percent, setting
 from relgauge.stats.arrays import ZERO
@@ -93,10 +92,15 @@ def unmeasured(result: Comparison) -> Iterator[str]:
             f"Results whose image is gone (404) were judged on their text: {gaps.images_gone_control:,} in control and "
             f"{gaps.images_gone_treatment:,} in treatment."
         )
+    if result.level_guessed:
+        yield (
+            "Too few labels were left to measure control's sDCG, so it and the lift are guesses, and the lift's "
+            "interval covers any value that it could have. About 100 more labels would settle it."
+        )
     if coverage.unweighted_queries:
         yield f"The {result.weighting} lacks {coverage.unweighted_queries:,} of the arms' queries: they do not count."
     if coverage.unused_dimensions:
-        yield f"Not used as segments, having over {MOST_SEGMENTS} values: {listed(coverage.unused_dimensions)}."
+        yield f"Not used as segments, having too many values: {listed(coverage.unused_dimensions)}."
 
 
 def _precision(result: Comparison) -> Iterator[str]:
@@ -126,8 +130,8 @@ def _reach(result: Comparison) -> Iterator[str]:
         )
     else:
         yield "Every query counts alike. To weigh them by traffic, give --log or --sample."
-    if result.draws > 3:
-        yield f"Harm to fewer than about 3 in {result.draws:,} {traffic(result)} can be missed."
+    if result.observations > 3:
+        yield f"Harm to fewer than about 3 in {result.observations:,} {traffic(result)} can be missed."
 
 
 def on_the_judge(result: Comparison) -> Iterator[str]:

@@ -10,10 +10,7 @@ from relgauge.experiment.build import NO_SEGMENT
 from relgauge.stats.allocation import draw_by_volume
 from relgauge.stats.popularity import CLASSES, Cuts
 from relgauge.tables.logs import read_log
-from relgauge.tables.queries import read_segments
-from relgauge.tables.shapes import LOG
 from relgauge.tables.source import Source
-from relgauge.tables.table import open_table
 
 _LEAST_SCREENED = 10_000
 _SCREENED_A_DRAW = 3
@@ -27,16 +24,6 @@ def read_population(log: Source, cuts: Cuts, columns: Sequence[str]) -> pl.DataF
     counts = counts[order]
     return counts.with_columns(
         pl.Series("popularity", CLASSES, pl.Enum(CLASSES)).gather(cuts.classify(counts["count"].to_numpy()))
-    )
-
-
-def own_interests(log: Source, columns: Sequence[str]) -> pl.DataFrame | None:
-    """The log's own interest column, as a table of segments."""
-    table = open_table(log, LOG, columns)
-    if "interest" not in table.others:
-        return None
-    return read_segments(
-        table.collect(table.rows.select(*table.present("query", "market"), "interest").drop_nulls().unique())
     )
 
 

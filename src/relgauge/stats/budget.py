@@ -17,6 +17,11 @@ SEGMENT_FLOOR = 0.25
 """No segment gets less than this part of an even share of the labels."""
 
 
+def exact_budget(moved_pairs: int) -> int:
+    """Enough for every moved pair, and for the level."""
+    return moved_pairs + max(round(moved_pairs * LEVEL_SHARE), 30)
+
+
 @dataclass(frozen=True)
 class Draw:
     """For every couple: whether it is drawn, and its chance of that, given the draw that this one was made from."""

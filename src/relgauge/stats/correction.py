@@ -77,15 +77,18 @@ class Audit:
         )
         return replace(self.corrected, delta=Bounded(low, bias, high))
 
-    def added_variance(self, queue: Queue, labels: int) -> float:
-        """What an audit of this many labels is expected to add to the variance of delta."""
+    def added_error(self, queue: Queue, labels: int) -> tuple[float, float]:
+        """What an audit of this many labels is expected to add to delta's variance, and its heaviest couple."""
         human, judge, weight = self._evidence
         rows = self.judged.drawn & ~queue.couples.level
         if len(human) >= _FEWEST_TO_TUNE:
             square = float(np.average((human - self.trust * judge) ** 2, weights=weight))
         else:
             square = _ASSUMED_SQUARE
-        return square * float(self._weights()[rows] ** 2 @ (1 / queue.take(labels).chance[rows] - 1))
+        weights, chance = self._weights()[rows], queue.take(labels).chance[rows]
+        return square * float(weights**2 @ (1 / chance - 1)), float(
+            np.max(weights / chance, initial=0, where=chance < 1)
+        )
 
 
 def finished_labels(queue: Queue, answered: Mask) -> int:

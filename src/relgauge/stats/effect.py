@@ -4,11 +4,10 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
-from scipy.special import ndtri
 
 from relgauge.stats.arrays import ZERO, Floats, Indices
 from relgauge.stats.design import Design, Domain
-from relgauge.stats.estimator import ALPHA, Measure, estimate, mean
+from relgauge.stats.estimator import ALPHA, Estimate, Measure, estimate, mean
 from relgauge.stats.measures import Bounded, Measures
 from relgauge.stats.metric import LOWEST_GRADE, TOP_GRADE
 from relgauge.stats.rankings import Rankings
@@ -16,13 +15,7 @@ from relgauge.stats.rankings import Rankings
 Verdict = Literal["improved", "no_harm", "harmed", "inconclusive"]
 PASSING = ("improved", "no_harm")
 
-POWER = 0.8
 _RULE_OF_THREE = 3
-
-
-def detectable(se: float, alpha: float = ALPHA, power: float = POWER) -> float:
-    """The smallest true difference that is found with this power."""
-    return float(ndtri(1 - alpha / 2) + ndtri(power)) * se
 
 
 @dataclass(frozen=True)
@@ -42,6 +35,7 @@ class Effect:
     lift_low: float | None  # None where control may score 0
     lift_high: float | None
     mde: float | None
+    estimate: Estimate
 
     def verdict(self, margin: float) -> Verdict:
         if self.ci_low > ZERO:
@@ -64,7 +58,7 @@ def effect(
     typical = estimate(measured, delta.typical)
     if whole and measured.repeats.sum() > _RULE_OF_THREE and not rankings.without_half_absent().moves.any():
         # No list changed. That is exact, short of a change too rare for this many searches to meet.
-        typical = replace(typical, unseen=0.0)
+        typical = replace(typical, heaviest=0.0)
     if not len(present):  # An absent list counts as empty in the measures, and alone that would read as a finding.
         typical = replace(typical, value=0.0, df=0)
     all_measured = measured is domain and delta.low is delta.high
@@ -89,7 +83,8 @@ def effect(
         lift=typical.value / control if control > 0 and len(present) else None,
         lift_low=_lift_end(domain, delta.low, level, ci_low, 0, alpha),
         lift_high=_lift_end(domain, delta.high, level, ci_high, 1, alpha),
-        mde=detectable(typical.se, alpha) / control if control > 0 and typical.df > 0 else None,
+        mde=typical.detectable(alpha) / control if control > 0 and typical.df > 0 else None,
+        estimate=typical,
     )
 
 

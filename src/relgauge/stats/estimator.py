@@ -1,26 +1,23 @@
 """The stratified mean of a value of each query, with an interval that holds for sparse and skewed values."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import stdtr, stdtrit
+from scipy.special import ndtri, stdtr, stdtrit
 
 from relgauge.stats.arrays import ZERO, Floats, without_rounding
 from relgauge.stats.design import Domain
 
 ALPHA = 0.05
+POWER = 0.8
 
-# Where few observations changed, or few of them all, their spread says too little, and the interval gets a least
-# width: room for a few more changes than were seen, each of a typical size.
-_ENOUGH_CHANGES = 10
-_ENOUGH_SHARE = 0.2
-_TYPICAL_QUERY_CHANGE = 0.2  # sDCG
-_TYPICAL_GRADE_CHANGE = 2.0
-
-
-def critical_value(df: float, alpha: float = ALPHA) -> float:
-    return float(stdtrit(df, 1 - alpha / 2))
+# n observations can miss something that happens 3 times in n, and their spread then says nothing of it. So an interval
+# has room for three more observations of these sizes.
+_WORST_COUPLE = 4.0  # grades
+_WORST_LIST = 0.8  # sDCG
+_TYPICAL_QUERY = 0.2  # sDCG. This room is made only while few queries have changed
+_ENOUGH_CHANGES = 9.5
 
 
 @dataclass(frozen=True)
@@ -30,18 +27,16 @@ class Noise:
     variance: Floats
     third_moment: Floats
     wobble: Floats  # variance squared over its degrees of freedom
-    changes: Floats  # the weight of the drawn pairs that showed a difference
-    step: Floats  # the most weight that one pair has, or would have had if drawn
+    step: Floats  # the most weight that one couple has, or would have had if drawn
     reach: Floats  # the largest error that any grades could give
+    list_step: Floats  # the weight of one list of the arm that has fewer
 
     def plus(self, other: "Noise", factor: float) -> "Noise":
-        return Noise(
-            self.variance + factor**2 * other.variance,
-            self.third_moment + factor**3 * other.third_moment,
-            self.wobble + factor**4 * other.wobble,
-            self.changes,
-            self.step,
-            self.reach,
+        return replace(
+            self,
+            variance=self.variance + factor**2 * other.variance,
+            third_moment=self.third_moment + factor**3 * other.third_moment,
+            wobble=self.wobble + factor**4 * other.wobble,
         )
 
 
@@ -63,13 +58,30 @@ class Estimate:
     se: float
     df: float
     skew: float  # third moment over variance
-    unseen: float  # what one more change of a typical size would add, where few were seen
+    heaviest: float = 0.0  # the largest weight of a draw
+    changes: float = 0.0  # the weight of the draws that changed, in such draws
+    unseen_noise: float = 0.0  # what one couple or list that was not seen could add
+
+    @property
+    def unseen(self) -> float:
+        return max(_TYPICAL_QUERY * self.heaviest * (self.changes < _ENOUGH_CHANGES), self.unseen_noise)
+
+    def scaled(self, ratio: float) -> "Estimate":
+        """What to expect from `ratio` times as many draws, labels and lists."""
+        shrunk = {name: getattr(self, name) / ratio for name in ("skew", "heaviest", "unseen_noise")}
+        return replace(self, se=self.se / math.sqrt(ratio), df=self.df * ratio, changes=self.changes * ratio, **shrunk)
+
+    def detectable(self, alpha: float = ALPHA) -> float:
+        """The smallest true difference that is found 80% of the time."""
+        return (
+            max(float(ndtri(1 - alpha / 2)) * self.se, -math.log(alpha) * self.unseen) + float(ndtri(POWER)) * self.se
+        )
 
     def interval(self, alpha: float = ALPHA) -> tuple[float, float]:
         """The hull of the t interval, a score interval that leans with the skew, and the least width."""
         if self.df <= 0:
             return -math.inf, math.inf
-        t = critical_value(self.df, alpha)
+        t = float(stdtrit(self.df, 1 - alpha / 2))
         lean = t * t * self.skew
         leaning = math.hypot(t * self.se, lean)
         even = max(t * self.se, -math.log(alpha) * self.unseen)
@@ -102,10 +114,8 @@ def estimate(domain: Domain, measure: Measure) -> Estimate:
     rows = without_rounding(measure.value[domain.queries])[domain.member]
     variance, third_moment, wobble = _between_draws(domain, domain.weight * without_rounding(rows - value))
 
-    heaviest = domain.weight.max()
-    changed = (domain.weight * domain.repeats) @ (rows != 0)
-    sparse = changed < max((_ENOUGH_CHANGES - 0.5) * heaviest, _ENOUGH_SHARE)
-    unseen = _TYPICAL_QUERY_CHANGE * heaviest if sparse else 0.0
+    heaviest, unseen = float(domain.weight.max()), 0.0
+    changes = float((domain.weight * domain.repeats) @ (rows != 0)) / heaviest
 
     if noise := measure.noise:
         # Draws of one query share its noise, but the spread between draws counted it as if each had its own.
@@ -114,14 +124,21 @@ def estimate(domain: Domain, measure: Measure) -> Estimate:
         variance += max(float((shares**2 - counted) @ noise.variance[own]), 0)
         third_moment += float((shares**3 - domain.by_query(domain.weight**3)) @ noise.third_moment[own])
         wobble += float(shares**4 @ noise.wobble[own])
-        step = (shares * noise.step[own]).max()
-        if shares @ noise.changes[own] < _ENOUGH_CHANGES * step:
-            unseen = max(unseen, min(_TYPICAL_GRADE_CHANGE * step, shares @ noise.reach[own] / -math.log(ALPHA)))
+        unseen = unseen_couple(float((shares * noise.step[own]).max()), float(shares @ noise.reach[own]))
+        # A list that stands for one draw alone is no more than a draw of a query.
+        lists = np.maximum(shares * noise.list_step[own] - domain.by_query(domain.weight**2) / shares, 0)
+        unseen = max(unseen, _WORST_LIST * float(shares @ lists))
 
     df = _design_df(domain)
     if wobble and df:
         df = min(df, max(variance**2 / wobble, 1))
-    return Estimate(value, math.sqrt(variance), df, float(third_moment / variance) if variance else 0.0, float(unseen))
+    return Estimate(
+        value, math.sqrt(variance), df, third_moment / variance if variance else 0.0, heaviest, changes, unseen
+    )
+
+
+def unseen_couple(step: float, reach: float = math.inf) -> float:
+    return min(_WORST_COUPLE * step, reach / -math.log(ALPHA))
 
 
 def _between_draws(domain: Domain, contributions: Floats) -> tuple[float, float, float]:

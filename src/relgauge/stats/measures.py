@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from relgauge.stats.arrays import ZERO, Floats, Mask, mean_by, sum_by, without_rounding
+from relgauge.stats.arrays import Floats, Mask, mean_by, sum_by, without_rounding
 from relgauge.stats.budget import Draw
 from relgauge.stats.estimator import Measure, Noise
 from relgauge.stats.metric import LOWEST_GRADE, TOP_GRADE
@@ -29,6 +29,7 @@ class Measures:
     delta: Bounded
     level: Bounded  # control's sDCG
     ceiling: Measure  # control's sDCG if every result had the top grade
+    level_guessed: bool = False  # from too few labels, so that only its bounds mean much
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ def measure_draw(
     measures = _bounded(rankings, grades, total(~level), total(level), asked)
     uncertain = level & ((draw.chance < 1) | ~draw.drawn)
     if uncertain.any() and (uncertain & draw.drawn).sum() < _FEWEST_FOR_A_LEVEL:
-        return replace(measures, level=measure_all(rankings, shares, grades).level)
+        return replace(measures, level=measure_all(rankings, shares, grades).level, level_guessed=True)
     return measures
 
 
@@ -150,7 +151,6 @@ def _weigh_up(
     values += sum_by(seen.match, term, matches)
 
     variance = (1 - second) * term**2 + (1 - first) * (weight * observed) ** 2 / second
-    changes = weight * ((1 - second) / second * (abs(missed) > ZERO) + second * (1 - first) * (abs(observed) > ZERO))
     overall = first_chance * np.where(reachable, chance, 1)
     step = np.zeros(matches)
     np.maximum.at(step, couples.match, np.where(overall < 1, couples.mass / overall, 0))
@@ -159,9 +159,9 @@ def _weigh_up(
         variance=sum_by(seen.match, variance, matches),
         third_moment=sum_by(seen.match, (1 - second) * (1 - 2 * second) * term**3, matches),
         wobble=sum_by(seen.match, variance**2 / 2, matches),
-        changes=sum_by(seen.match, changes, matches),
         step=step,
         reach=sum_by(couples.match, reach, matches),
+        list_step=np.zeros(matches),
     )
     return _by_query(rankings, shares, values, noise)
 
@@ -181,23 +181,37 @@ def _by_query(rankings: Rankings, shares: Floats, values: Floats, noise: Noise |
             averaged(noise.variance, 2),
             averaged(noise.third_moment, 3),
             averaged(noise.wobble, 4),
-            averaged(noise.changes),
             step / matches,
             averaged(noise.reach),
+            np.zeros(rankings.queries),
         )
-    if rankings.list_noise is None:
+    if rankings.lists is None:
         return Measure(value, noise)
 
     noise = noise or Noise(*np.zeros((6, rankings.queries)))
-    df = matches - 1
-    squares = sum_by(query, (values - value[query]) ** 2, rankings.queries) - df * matches * noise.variance
+    df, deviations = matches - 1, values - value[query]
+    # The variance of one of a query's matches, as a multiple of that of one list.
+    relative = matches * np.divide(1, rankings.lists, out=np.zeros(rankings.lists.shape), where=rankings.lists > 0).sum(
+        0
+    )
+    squares = sum_by(query, deviations**2, rankings.queries) - df * matches * noise.variance
     if df.any():
         weights = shares / matches
-        pooled = max(float(weights @ squares / (weights @ (df * rankings.list_noise))), 0)
+        pooled = max(float(weights @ squares / (weights @ (df * relative))), 0)
     else:  # No query shows the spread of its lists, so all the spread between queries may be that.
         present = ~rankings.absent
         spread = np.var(value[present]) - noise.variance[present].mean() if present.any() else 0
-        pooled = max(spread, 0) / rankings.list_noise.mean()
-    variance = (np.maximum(squares, 0) + _PRIOR_LISTS * pooled * rankings.list_noise) / (df + _PRIOR_LISTS) / matches
+        pooled = max(spread, 0) / relative.mean()
+    variance = (np.maximum(squares, 0) + _PRIOR_LISTS * pooled * relative) / (df + _PRIOR_LISTS) / matches
     wobble = variance**2 / (df + _PRIOR_LISTS)
-    return Measure(value, replace(noise, variance=noise.variance + variance, wobble=noise.wobble + wobble))
+    cubes = sum_by(query, deviations**3, rankings.queries) / (matches * np.maximum(df * (df - 1), 1))
+    return Measure(
+        value,
+        replace(
+            noise,
+            variance=noise.variance + variance,
+            third_moment=np.where(df > 1, cubes, noise.third_moment),
+            wobble=noise.wobble + wobble,
+            list_step=~rankings.absent / rankings.fewest_lists,
+        ),
+    )

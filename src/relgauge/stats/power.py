@@ -8,8 +8,7 @@ import numpy as np
 from relgauge.stats.allocation import draw_by_volume
 from relgauge.stats.arrays import ZERO, Floats, Indices, mean_by, sum_by
 from relgauge.stats.design import Design
-from relgauge.stats.effect import detectable
-from relgauge.stats.estimator import Measure, estimate, mean
+from relgauge.stats.estimator import Estimate, Measure, estimate, mean
 
 
 @dataclass(frozen=True)
@@ -47,9 +46,13 @@ class Spread:
         return float(variance), float(centre - self.shares @ self.means)
 
 
+def normal_mde(variance: float, size: int, level: float) -> float:
+    return Estimate(0, math.sqrt(variance / size), math.inf, 0).detectable() / level
+
+
 def two_sample_mde(variance: float, size: int, level: float) -> float:
     """The paper's equation 3, which holds where each arm has queries of its own."""
-    return detectable(math.sqrt(2 * variance / size)) / level
+    return normal_mde(2 * variance, size, level)
 
 
 def distinct_cost(costs: Floats, draws: Floats, ratio: float) -> float:

@@ -24,8 +24,7 @@ class Rankings:
     pair_query: Indices
     lacks_control: Mask  # for each query
     lacks_treatment: Mask
-    # Where lists were drawn: for each query, the variance of one of its matches as a multiple of one list's.
-    list_noise: Floats | None = None
+    lists: Indices | None = None  # a row for each personalised arm: how many lists it gave each query
 
     @property
     def queries(self) -> int:
@@ -46,6 +45,13 @@ class Rankings:
     @cached_property
     def query_matches(self) -> Indices:
         return np.maximum(np.bincount(self.match_query, minlength=self.queries), 1)
+
+    @cached_property
+    def fewest_lists(self) -> Floats:
+        """For each query, in either arm. A list that is fixed is as good as any number."""
+        if self.lists is None:
+            return np.full(self.queries, np.inf)
+        return np.where(self.lists > 0, self.lists, np.inf).min(axis=0)
 
     @cached_property
     def moved_pairs(self) -> Mask:
