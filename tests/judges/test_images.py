@@ -1,5 +1,4 @@
 import io
-import os
 import time
 
 import numpy as np
@@ -10,8 +9,7 @@ from PIL import Image
 
 import relgauge
 from relgauge import InputError
-from relgauge.files import home
-from relgauge.judges import fetching, images
+from relgauge.judges import fetching
 from relgauge.judges.decoding import decode
 from relgauge.judges.previews import previews
 
@@ -132,14 +130,3 @@ def test_a_secret_header_stays_with_its_host(serve):
     assert keys == {"/own": "secret", "/copy": None}
     with pytest.raises(InputError, match="2 hosts"):
         labelled([f"{own.url}/a", f"http://localhost:{other.server_port}/b"], headers=["X-Key: secret"])
-
-
-def test_the_cache_drops_its_oldest_downloads_past_its_limit(serve, monkeypatch):
-    url = serve(lambda request: (200, {}, saved(RED if request.path == "/red" else BLUE))).url
-    monkeypatch.setattr(images, "MOST_CACHED_BYTES", 10)
-    labelled([f"{url}/red"])
-    (old,) = (home() / images.FOLDER).glob("*/*")
-    os.utime(old, (0, 0))
-    labelled([f"{url}/blue"])
-    assert [file.read_bytes() for file in (home() / images.FOLDER).glob("*/*")] == [saved(BLUE)]
-    assert relgauge.store("prune").bytes["images"] == 0

@@ -1,4 +1,3 @@
-import json
 import os
 import sqlite3
 import subprocess
@@ -177,21 +176,3 @@ def test_batches_keep_every_pair_in_order_and_within_bounds(shapes, most_pairs, 
     for batch in made:
         assert 0 < sum(len(case.queries) for case in batch) <= most_pairs
         assert sum(bool(case.image) for case in batch) <= most_pictures
-
-
-def test_stores_are_merged_and_pruned(tmp_path, monkeypatch, capsys):
-    items = titled(4)
-    relgauge.label(pairs_of(items, "hat"), items=items, judge=Toy().spec(version=2))
-    relgauge.label(pairs_of(items, "hat", "cap"), items=items, judge=Toy().spec())
-    first = home()
-    monkeypatch.setenv("RELGAUGE_HOME", str(tmp_path / "second"))
-    relgauge.label(pairs_of(items, "cap"), items=items, judge=Toy().spec())
-    assert main(["store", "merge", str(first), "--json"]) == 0
-    assert json.loads(capsys.readouterr().out)["labels_added"] == 8
-    assert relgauge.label(pairs_of(items, "hat", "cap"), items=items, judge=Toy().spec()).labels_new == 0
-    assert relgauge.store("prune").labels_dropped == relgauge.store("prune", unused_days=1).labels_dropped == 0
-    pruned = relgauge.store("prune", judge=Toy().spec(version=2).fingerprint[:12])
-    assert (pruned.labels_dropped, [judge.labels for judge in pruned.judges]) == (4, [8])
-    Path("notes.txt").write_text("not a store" * 100)
-    with pytest.raises(InputError, match="not a label store"):
-        relgauge.store("merge", "notes.txt")

@@ -1,6 +1,5 @@
 """See, prune and merge the label store and the caches."""
 
-import shutil
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -11,36 +10,40 @@ from typing import Annotated, Literal
 from relgauge import options
 from relgauge.errors import InputError
 from relgauge.files import home
-from relgauge.judges import features, images
+from relgauge.judges import caches, features
 from relgauge.judges.store import FILE
 from relgauge.judges.upkeep import StoredJudge, Upkeep
 from relgauge.report.numbers import counted
 from relgauge.report.terminal import table
 from relgauge.result import Result
-from relgauge.tables.shapes import listed
-
-_PARTS = {"labels": FILE, "images": images.FOLDER, "features": features.FILE}
 
 
 @dataclass(frozen=True, repr=False)
 class Stored(Result):
     home: str
     judges: list[StoredJudge]
-    bytes: dict[str, int]
-    labels_added: int
-    labels_dropped: int
+    label_bytes: int
+    cache_bytes: dict[str, int]
+    cache_limit: int
+    labels_added: int | None  # by a merge
+    labels_dropped: int | None  # by a prune
 
     def summary(self) -> str:
-        rows = [(each.id, each.name, each.precision or "", each.last_used, f"{each.labels:,}") for each in self.judges]
-        sizes = ", ".join(f"{name} {size / 1e6:,.1f} MB" for name, size in self.bytes.items())
         changes = {"Added": self.labels_added, "Dropped": self.labels_dropped}
-        return "\n".join(
-            [
-                *(f"{change} {counted(count, 'label')}." for change, count in changes.items() if count),
-                f"{self.home}: {sizes}",
-                table([("Id", "Judge", "Precision", "Last used", "Labels"), *rows], left=4) if rows else "No labels.",
-            ]
-        )
+        parts = ", ".join(f"{name} {_size(size)}" for name, size in self.cache_bytes.items() if size)
+        lines = [
+            *(f"{change} {counted(count, 'label')}." for change, count in changes.items() if count is not None),
+            f"Folder  {self.home}",
+            f"Caches  {_size(sum(self.cache_bytes.values()))} of {_size(self.cache_limit)}{parts and ': '}{parts}",
+            f"Labels  {sum(judge.labels for judge in self.judges):,} in {_size(self.label_bytes)}",
+        ]
+        rows = [
+            (each.id, each.name, each.precision or "", each.last_used, each.validated or "no", f"{each.labels:,}")
+            for each in self.judges
+        ]
+        if rows:
+            lines += ["", table([("Id", "Judge", "Precision", "Last used", "Validated", "Labels"), *rows], left=5)]
+        return "\n".join(lines)
 
 
 def store(
@@ -53,37 +56,57 @@ def store(
 ) -> Stored:
     """Show the stored labels and the caches, prune them, or take in another machine's labels.
 
-    People's labels, runs, trained judges and validations are never touched.
+    People's labels, runs, trained judges and validations are never pruned.
     """
-    names = [judge] if isinstance(judge, str) else judge
+    names, limit = [judge] if isinstance(judge, str) else judge, caches.limit_bytes()
     options.one_of(action, "the action", "show", "prune", "merge")
+    options.not_both(judge=names or None, **{"unused-days": unused_days})
     if bool(others) != (action == "merge"):
         raise InputError("`store merge` takes the folders to merge, and no other action takes any")
-    if (names or unused_days is not None) and action != "prune":
+    of_labels = bool(names) or unused_days is not None
+    if of_labels and action != "prune":
         raise InputError("--judge and --unused-days are for `store prune`")
+    added = dropped = None
     with closing(Upkeep()) as kept:
-        added = sum(kept.merge(Path(other).expanduser()) for other in others)
-        kept.drop(dropped := _chosen(kept.judges(), names, unused_days))
+        if others:
+            added = sum(kept.merge(Path(other).expanduser()) for other in others)
+        elif of_labels:
+            chosen = _named(kept.judges(), names) if unused_days is None else _unused(kept.judges(), unused_days)
+            kept.drop(chosen)
+            dropped = sum(each.labels for each in chosen)
+        elif action == "prune":
+            kept.forget_images()
+            caches.empty()
+            with closing(features.Features("")) as cached:
+                cached.clear()
         judges = kept.judges()
-    if action == "prune" and not names and unused_days is None:
-        with closing(features.Features("")) as cached:
-            cached.clear()
-        if (home() / images.FOLDER).exists():
-            shutil.rmtree(home() / images.FOLDER)
-    sizes = {part: _size(name) for part, name in _PARTS.items()}
-    return Stored(str(home()), judges, sizes, added, sum(each.labels for each in dropped))
+    sizes = {kind: sum(file.size for file in caches.cached(kind)) for kind in caches.FOLDERS}
+    sizes["features"] = _database_bytes(features.FILE)
+    return Stored(str(home()), judges, _database_bytes(FILE), sizes, round(limit), added, dropped)
 
 
-def _chosen(judges: list[StoredJudge], names: Sequence[str], unused_days: int | None) -> list[StoredJudge]:
-    options.not_both(judge=names or None, **{"unused-days": unused_days})
-    if unused_days is not None:
-        days = options.whole(unused_days, "--unused-days", 1)
-        return [each for each in judges if (date.today() - date.fromisoformat(each.last_used)).days >= days]
-    if unknown := [name for name in names if not any(name in (each.id, each.name) for each in judges)]:
-        raise InputError(f"the store has no labels of {listed(unknown)}: `relgauge store` lists its judges")
-    return [each for each in judges if each.id in names or each.name in names]
+def _unused(judges: list[StoredJudge], days: int) -> list[StoredJudge]:
+    days = options.whole(days, "--unused-days", 1)
+    return [each for each in judges if (date.today() - date.fromisoformat(each.last_used)).days > days]
 
 
-def _size(name: str) -> int:
-    files = [*home().glob(f"{name}*"), *home().glob(f"{name}/*/*")]
-    return sum(file.stat().st_size for file in files if file.is_file())
+def _named(judges: list[StoredJudge], names: Sequence[str]) -> list[StoredJudge]:
+    """Labels cost hours, so a name that several judges have had drops none of them."""
+    chosen = set()
+    for name in names:
+        found = [each for each in judges if name in (each.id, each.name) and each.labels]
+        if not found:
+            raise InputError(f"the store has no labels of {name!r}: `relgauge store` lists its judges")
+        if len(found) > 1:
+            ids = " ".join(each.id for each in found)
+            raise InputError(f"{len(found)} stored judges are named {name!r}: give the ids to drop, out of {ids}")
+        chosen.update(found)
+    return list(chosen)
+
+
+def _database_bytes(name: str) -> int:
+    return sum(file.stat().st_size for file in home().glob(f"{name}*"))
+
+
+def _size(size: int) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
+from relgauge.judges import caches
 from relgauge.judges.store import Database
 
 if TYPE_CHECKING:
@@ -11,7 +12,7 @@ if TYPE_CHECKING:
 
 Thing = TypeVar("Thing", str, "Image")
 FILE = "features-v1.sqlite"
-MOST_KEPT = 500_000  # about 1 GB; the oldest go first
+_BYTES_EACH = 2100  # half a page of the file
 _SCHEMA = "CREATE TABLE IF NOT EXISTS features (key BLOB UNIQUE, value BLOB);"
 
 
@@ -20,6 +21,7 @@ class Features(Database):
         """`model` is everything but the input that changes a feature."""
         super().__init__(FILE, _SCHEMA)
         self._model = model.encode()
+        self._most_kept = int(caches.limit_bytes() * caches.FEATURES_SHARE / _BYTES_EACH)  # the oldest go first
         self._asked: set[bytes] = set()
         self._computed = 0
 
@@ -35,13 +37,15 @@ class Features(Database):
     def of(self, things: Sequence[Thing], compute: Callable[[list[Thing]], Iterable[bytes]]) -> list[bytes]:
         keys = [hashlib.sha256(self._model + _content(thing)).digest()[:16] for thing in things]
         distinct = dict(zip(keys, things, strict=True))
-        if len(self._asked) < MOST_KEPT:
+        if len(self._asked) < self._most_kept:
             self._asked.update(distinct)
         found = dict(self._read_many("SELECT key, value FROM features WHERE key", list(distinct)))
         if lacking := [key for key in distinct if key not in found]:
             new = dict(zip(lacking, compute([distinct[key] for key in lacking]), strict=True))
             self._write("INSERT OR IGNORE INTO features VALUES (?, ?)", new.items())
-            self._write("DELETE FROM features WHERE rowid <= (SELECT max(rowid) FROM features) - ?", [(MOST_KEPT,)])
+            self._write(
+                "DELETE FROM features WHERE rowid <= (SELECT max(rowid) FROM features) - ?", [(self._most_kept,)]
+            )
             found |= new
             self._computed += len(new)
         return [found[key] for key in keys]

@@ -11,15 +11,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from relgauge.files import home, replacing
+from relgauge.judges import caches
 from relgauge.judges.fetching import MAX_BYTES, TOO_MANY_BYTES, Fetcher, ImageProblem, is_url
 from relgauge.judges.store import Sighting
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-FOLDER = "images-v1"
-MOST_CACHED_BYTES = 10 * 10**9
-_IN_USE_SECONDS = 86_400  # another run may have checked such a file, and not yet judged it
 DECODING = 1  # part of every label's key: raise it when `decoding.decode` gives other pixels
 _SETTLED_NANOSECONDS = 3 * 10**9
 
@@ -29,13 +27,12 @@ class Images:
 
     def __init__(self, headers: Sequence[str] = ()) -> None:
         self.fetcher = Fetcher(headers)
-        self._cache = home() / FOLDER
-        self._has_downloaded = False
+        self._cache = home() / caches.FOLDERS["images"]
+        self._limit, self._bytes_added = caches.limit_bytes(), 0
 
     def close(self) -> None:
         self.fetcher.close()
-        if self._has_downloaded:
-            self._trim()
+        caches.trim_if_due(self._limit, self._bytes_added)
 
     def look(self, reference: str, last: Sighting | None = None) -> Sighting:
         """Which bytes the image holds now. They are read again only if the last sighting's stamp no longer holds."""
@@ -56,7 +53,7 @@ class Images:
         sighting = Sighting(_digest(data or b""), stamp)
         with replacing(self._copy(sighting.digest)) as draft:
             draft.write_bytes(data or b"")
-        self._has_downloaded = True
+        self._bytes_added += len(data or b"")
         return sighting
 
     def is_cached(self, sighting: Sighting) -> bool:
@@ -77,17 +74,6 @@ class Images:
     def load(self, reference: str, size: int) -> "Image":
         """`look`, then `picture`."""
         return self.picture(reference, self.look(reference).digest, size)
-
-    def _trim(self) -> None:
-        """Drop the downloads that were used longest ago, down to the limit."""
-        with suppress(FileNotFoundError):  # another run is trimming too
-            files = [(file.stat(), file) for file in self._cache.glob("*/[!.]*")]
-            excess = sum(status.st_size for status, _ in files) - MOST_CACHED_BYTES
-            for status, file in sorted(files, key=lambda each: each[0].st_mtime):
-                if excess <= 0 or status.st_mtime > time.time() - _IN_USE_SECONDS:
-                    break
-                file.unlink()
-                excess -= status.st_size
 
     def _copy(self, digest: str) -> Path:
         return self._cache / digest[:2] / digest

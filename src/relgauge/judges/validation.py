@@ -20,8 +20,8 @@ class Validation:
     date: str
 
 
-def find_validation(fingerprint: str) -> Validation | None:
-    path = _path(fingerprint)
+def find_validation(fingerprint: str, other_home: Path | None = None) -> Validation | None:
+    path = _path(fingerprint, other_home)
     return Validation(**json.loads(path.read_bytes())) if path.exists() else None
 
 
@@ -30,5 +30,5 @@ def keep_validation(fingerprint: str, validation: Validation) -> None:
         draft.write_text(json.dumps(asdict(validation), indent=2))
 
 
-def _path(fingerprint: str) -> Path:
-    return home() / FOLDER / f"{fingerprint}.json"
+def _path(fingerprint: str, other_home: Path | None = None) -> Path:
+    return (other_home or home()) / FOLDER / f"{fingerprint}.json"
