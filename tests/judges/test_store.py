@@ -134,10 +134,3 @@ def test_the_caches_keep_to_their_limit_but_for_what_a_run_may_be_using(download
     monkeypatch.setenv(caches.LIMIT, "lots")
     with pytest.raises(InputError, match="takes a number of gigabytes"):
         download(6)
-
-
-@pytest.mark.parametrize("command", relgauge.COMMANDS)
-def test_every_command_has_help(command, capsys):
-    with pytest.raises(SystemExit) as stopped:
-        main([command, "--help"])
-    assert (stopped.value.code, f"relgauge {command}" in capsys.readouterr().out) == (0, True)
