@@ -5,6 +5,7 @@ from typing import Any
 
 from relgauge.errors import InputError
 
+RAY_HELP = "spread judging with Ray: local (a worker a GPU), a number of workers, or a cluster: auto or its address"
 # Typed text may be a percentage without its sign. A number from Python is less likely to be one.
 _LARGEST_BARE_TEXT, _LARGEST_BARE_NUMBER = 0.02, 0.2
 

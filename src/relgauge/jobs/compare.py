@@ -58,11 +58,13 @@ def compare(
     guideline: Annotated[str | Path | None, "a text file that tells a VLM judge what the five grades mean"] = None,
     image_size: Annotated[int | None, "the pixels a side that a VLM judge sees"] = None,
     precision: Annotated[str | None, "the judge's number type (default: the best for this machine)"] = None,
+    ray: Annotated[str | int | None, options.RAY_HELP] = None,
     headers: Annotated[Sequence[str], "'Name: value' or 'HOST Name: value', sent for images at URLs"] = (),
     columns: Annotated[Sequence[str], "your names for columns, as ours=yours"] = (),
 ) -> Comparison | Comparisons:
     """Say whether the treatment helped or harmed relevance, from sDCG@K of both arms on the same queries."""
     options.not_both(judge=judge, labels=labels)
+    options.not_both(ray=ray, labels=labels)
     options.not_both(sample=sample, log=log)
     options.not_both(budget=budget, mde=mde)
     options.one_of(absent, "--absent", "bound", "empty", "skip")
@@ -94,10 +96,11 @@ def compare(
         elif items is None:
             raise InputError("give --items, the catalogue for a judge to read, or --labels that you already have")
         else:
-            from relgauge.judges.choose import choose_judge
             from relgauge.judges.labeller import Labeller
+            from relgauge.judges.spreading import chosen_judge
 
-            spec = choose_judge(judge or "default", guideline=guideline, image_size=image_size, precision=precision)
+            settings = {"guideline": guideline, "image_size": image_size, "precision": precision}
+            spec = stack.enter_context(chosen_judge(judge or "default", ray=ray, **settings))
             source = ModelJudge(stack.enter_context(Labeller(spec, items, columns=columns, headers=headers)), use)
         terms = Terms(source, budget, wanted_mde, allowed_drop, ALPHA / len(treatments), unlabelled, seed, hashes)
         build = partial(build_experiment, k=k, traffic=traffic, segments=dimensions, texts=texts, absent=absent)

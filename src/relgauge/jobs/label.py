@@ -10,9 +10,10 @@ import polars as pl
 
 from relgauge.errors import InputError
 from relgauge.files import home, replacing
-from relgauge.judges.choose import choose_judge
 from relgauge.judges.labeller import CHANCES, Labeller, count_problems, require_labels
+from relgauge.judges.spreading import chosen_judge
 from relgauge.judges.wording import in_words
+from relgauge.options import RAY_HELP
 from relgauge.result import Result
 from relgauge.tables.arms import read_pairs
 from relgauge.tables.queries import read_queries
@@ -83,6 +84,7 @@ def label(
     guideline: Annotated[str | Path | None, "a text file that tells a VLM judge what the five grades mean"] = None,
     image_size: Annotated[int | None, "the pixels a side that a VLM judge sees"] = None,
     precision: Annotated[str | None, "float32, bfloat16 or float16 (default: the best for this machine)"] = None,
+    ray: Annotated[str | int | None, RAY_HELP] = None,
     headers: Annotated[Sequence[str], "'Name: value' or 'HOST Name: value', sent for images at URLs"] = (),
     columns: Annotated[Sequence[str], "your names for columns, as ours=yours"] = (),
 ) -> Labelling:
@@ -97,8 +99,10 @@ def label(
         refuse_replacing(out, pairs, items, queries)
     worded = in_words(wanted, None if queries is None else read_queries(queries, columns=columns))
 
-    spec = choose_judge(judge, guideline=guideline, image_size=image_size, precision=precision)
-    with Labeller(spec, items, columns=columns, headers=headers) as labeller:
+    with (
+        chosen_judge(judge, ray=ray, guideline=guideline, image_size=image_size, precision=precision) as spec,
+        Labeller(spec, items, columns=columns, headers=headers) as labeller,
+    ):
         labels = labeller.label(worded)
         shown = None if show is None else _show(labeller, labels)
     require_labels(labels)

@@ -1,9 +1,18 @@
 """Cases in batches of a bounded cost."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from relgauge.judges.protocol import Case
+
+
+class Batch(NamedTuple):
+    rows: NDArray[np.integer]  # where its pairs' labels belong
+    cases: Sequence[Case]
 
 
 def batches(cases: Iterable[Case], most_pairs: int, most_pictures: int | None = None) -> Iterator[list[Case]]:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from relgauge.errors import InputError
 from relgauge.judges.background import ahead
-from relgauge.judges.batches import batches
+from relgauge.judges.batches import Batch, batches
 from relgauge.judges.catalogue import Catalogue
 from relgauge.judges.fetching import ImageProblem
 from relgauge.judges.images import Images
@@ -137,10 +137,14 @@ class Labeller:
                 return unreadable
             judge = self.judge()
             started = time.monotonic()
+            planned = (
+                Batch(np.array([waiting.popleft() for case in batch for _ in case.queries]), batch)
+                for batch in batches(chain([first], cases), judge.batch_pairs, getattr(judge, "batch_pictures", None))
+            )
+            one_by_one = ((batch.rows, judge.grade(batch.cases)) for batch in planned)
             with closing(Progress("Judging", len(lacking), "pair")) as progress:
-                for batch in batches(chain([first], cases), judge.batch_pairs, getattr(judge, "batch_pictures", None)):
-                    rows = np.array([waiting.popleft() for case in batch for _ in case.queries])
-                    chances[rows] = self._store.put(questions.keys(rows), judge.grade(batch))
+                for rows, graded in judge.grade_all(planned) if hasattr(judge, "grade_all") else one_by_one:
+                    chances[rows] = self._store.put(questions.keys(rows), graded)
                     progress.advance(len(rows))
                     self._timed_pairs += len(rows)
         self._timed_seconds += time.monotonic() - started

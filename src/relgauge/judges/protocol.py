@@ -26,7 +26,10 @@ class Case:
 
 
 class Judge(Protocol):
-    """One with a cache may add `at_usual_speed()`: while that is false, its rate is not kept for estimates."""
+    """One with a cache may add `at_usual_speed()`: while that is false, its rate is not kept for estimates.
+
+    One that grades several batches at once adds `grade_all`, as `crew.Crew` does.
+    """
 
     batch_pairs: int
     """How many pairs to give `grade` at once: a few seconds of work, which is all that a kill can lose.
