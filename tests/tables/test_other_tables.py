@@ -48,12 +48,12 @@ def test_items_give_the_wanted_rows_their_words_and_their_picture(save):
     )
     hat, book = read_items(file, ["007", "7"]).iter_rows(named=True)
     assert (hat["image"], book["image"]) == (str(Path.cwd() / "shop/img/7.jpg"), "https://cdn.example/8.jpg")
-    assert list(text_fields(hat).items()) == [
+    assert list(text_fields(pl.DataFrame([hat]))[0].items()) == [
         ("name", ["Hat"]),
         ("description", ["Soft wool"]),
         ("boards", ["Gifts", "Red"]),
     ]
-    assert text_fields(book) == {"name": ["1984"]}
+    assert text_fields(pl.DataFrame([book]))[0] == {"name": ["1984"]}
     assert read_items(file, ["007"], columns=["text=price", "image="]).rows() == [("007", None, "9.99")]
 
 

@@ -32,9 +32,8 @@ class Sight:
 def check_sight(
     experiment: Experiment, labeller: "Labeller", grades: Floats, use: str, rng: np.random.Generator
 ) -> Sight:
-    slots = experiment.slots.filter(~pl.col("treated"))
-    ranks = slots.group_by("pair").agg(pl.min("rank")).sort("pair")
-    top = rng.permutation(indices(ranks.filter(pl.col("rank") <= TOP)["pair"]))
+    slots = experiment.slots.filter(~pl.col("treated"), pl.col("rank") <= TOP)
+    top = rng.permutation(np.unique(indices(slots["pair"])))
     chosen = top[np.argsort(np.isnan(grades[top]), kind="stable")][:PROBES]  # those with a label cost less
     own = experiment.named_pairs(chosen)
     elsewhere = own.with_columns(query=_other_queries(experiment, chosen, rng))
@@ -56,8 +55,9 @@ def _other_queries(experiment: Experiment, pairs: Indices, rng: np.random.Genera
     tries = experiment.named_pairs(pairs).select(own="query", item_id="item_id").with_row_index("probe")
     tries = tries[np.repeat(np.arange(len(pairs)), _TRIES)]
     tries = tries.with_columns(query_no=pl.Series(rng.integers(len(words), size=tries.height), dtype=pl.UInt32))
+    returned = experiment.pairs.filter(pl.col("query_no").is_in(tries["query_no"].implode()))
     tries = tries.with_columns(query=words.gather(tries["query_no"])).join(
-        experiment.pairs.with_columns(returned=True), on=["query_no", "item_id"], how="left", maintain_order="left"
+        returned.with_columns(returned=True), on=["query_no", "item_id"], how="left", maintain_order="left"
     )
     other = pl.when(pl.col("query") != pl.col("own")).then("query")
     best = pl.coalesce(other.filter(pl.col("returned").is_null()).drop_nulls().first(), other.drop_nulls().first())

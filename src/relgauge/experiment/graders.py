@@ -139,4 +139,5 @@ class Ledger:
         if not self._parts:
             numbers = {"pair": pl.Int64, "label": pl.Float64, "grade": pl.Float64}
             return pl.DataFrame(schema={**numbers, "problem": pl.String, "image_gone": pl.Boolean, "new": pl.Boolean})
-        return pl.concat(self._parts).sort("pair")
+        labels = pl.concat(self._parts)
+        return labels if labels["pair"].is_sorted() else labels.sort("pair")

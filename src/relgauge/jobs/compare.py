@@ -84,11 +84,14 @@ def compare(
         traffic = Traffic.of_sample(read_sample(sample, columns=columns))
     elif log is not None:
         traffic = Traffic.of_log(read_log(log, columns=columns), Cuts.parse(cuts))
+    build = partial(build_experiment, k=k, traffic=traffic, segments=dimensions, texts=texts, absent=absent)
+    built = {name: build(control_lists, lists, rng=np.random.default_rng(seed)) for name, lists in treatments.items()}
+    del control_lists, treatments  # at scale, as large as all the rest
     given = {"labels": labels, "queries": queries, "sample": sample, "log": log, "segments": segments}
     given |= {"control": control, "treatment": treatment} | {f"treatment {n}": arm for n, arm in enumerate(more, 2)}
     hashes = {name: digest(source) for name, source in given.items() if source is not None}
     folder = None if out is None else Path(out).expanduser()
-    folders = [None] * len(treatments) if folder is None else claim_folders(folder, list(treatments), *given.values())
+    folders = [None] * len(built) if folder is None else claim_folders(folder, list(built), *given.values())
 
     with ExitStack() as stack:
         if labels is not None:
@@ -102,12 +105,8 @@ def compare(
             settings = {"guideline": guideline, "image_size": image_size, "precision": precision}
             spec = stack.enter_context(chosen_judge(judge or "default", ray=ray, **settings))
             source = ModelJudge(stack.enter_context(Labeller(spec, items, columns=columns, headers=headers)), use)
-        terms = Terms(source, budget, wanted_mde, allowed_drop, ALPHA / len(treatments), unlabelled, seed, hashes)
-        build = partial(build_experiment, k=k, traffic=traffic, segments=dimensions, texts=texts, absent=absent)
-        judged = [
-            terms.judge(name, *build(control_lists, lists, rng=np.random.default_rng(seed)), own_folder)
-            for (name, lists), own_folder in zip(treatments.items(), folders, strict=True)
-        ]
+        terms = Terms(source, budget, wanted_mde, allowed_drop, ALPHA / len(built), unlabelled, seed, hashes)
+        judged = [terms.judge(name, *built[name], own) for name, own in zip(built, folders, strict=True)]
 
     results = finish([one.result for one in judged])
     together = Comparisons(all(result.passed for result in results), results, str(folder) if folder else None)

@@ -1,7 +1,6 @@
 """What each item is now: its text, its image's bytes, and the key that its labels are stored under."""
 
 import hashlib
-import json
 from collections.abc import Sequence
 from contextlib import closing
 
@@ -16,7 +15,7 @@ from relgauge.judges.images import DECODING, Images
 from relgauge.judges.progress import Progress
 from relgauge.judges.store import LabelStore, Sighting
 from relgauge.result import tell
-from relgauge.tables.items import read_items, text_fields
+from relgauge.tables.items import fields_json, read_items
 from relgauge.tables.source import Source
 
 GONE_LIMIT = 0.05
@@ -24,7 +23,6 @@ KEY_BYTES = 16
 _ROWS_AT_ONCE = 20_000
 _IDS = ["item_id", "market"]
 _SIGHTED = pl.Schema({"image": pl.String, "digest": pl.String, "problem": pl.String, "gone": pl.Boolean})
-_to_json = json.JSONEncoder(check_circular=False, separators=(",", ":")).encode
 
 
 class Catalogue:
@@ -49,18 +47,24 @@ class Catalogue:
             pl.col("item_id").cast(pl.String), market.cast(pl.String).replace("", None).alias("market")
         )
         ids = _IDS if pairs["market"].count() or self._known["market"].count() else ["item_id"]  # one key is quicker
-        unknown = pairs.join(self._known.select(ids), on=ids, how="anti", nulls_equal=True).unique(ids)
-        if unknown.height:
-            self._known = pl.concat([self._known, self._read(unknown).select(self._known.columns)]).rechunk()
-        numbered = self._known.select(ids).with_row_index()
-        rows = pairs.select(ids).join(numbered, on=ids, how="left", nulls_equal=True, maintain_order="left")["index"]
+        first = pairs.with_row_index().select(pl.min("index").over(ids)).to_series().to_numpy()
+        is_first = first == np.arange(len(first))
+        distinct = pairs.filter(is_first)
+        rows = self._rows_of(distinct, ids)
+        if (unknown := distinct.filter(rows.is_null())).height:
+            numbers = rows.is_null().cum_sum() + self._known.height - 1
+            self._known = pl.concat([self._known, self._read(unknown).select(self._known.columns)])
+            rows = rows.fill_null(numbers)
+        rows = rows.gather(np.cumsum(is_first, dtype=np.uint32)[first] - 1)
         return self._known.with_columns(problem=pl.coalesce("problem", self._too_many_gone())), rows.to_numpy()
 
+    def _rows_of(self, items: pl.DataFrame, ids: list[str]) -> pl.Series:
+        numbered = self._known.select(ids).with_row_index().filter(pl.col("item_id").is_in(items["item_id"].implode()))
+        return items.join(numbered, on=ids, how="left", nulls_equal=True, maintain_order="left")["index"]
+
     def digest(self) -> str:
-        digest, known = hashlib.sha256(), self._known.select(*_IDS, "key")
-        order = known.select(pl.arg_sort_by(_IDS if known["market"].count() else "item_id")).to_series()
-        for start in range(0, known.height, _ROWS_AT_ONCE):
-            rows = known[order[start : start + _ROWS_AT_ONCE]]
+        digest = hashlib.sha256()
+        for rows in self._known.select(*_IDS, "key").iter_slices(_ROWS_AT_ONCE):
             digest.update(rows.with_columns(pl.col("key").bin.encode("hex")).write_csv().encode())
         return digest.hexdigest()
 
@@ -74,11 +78,9 @@ class Catalogue:
         return pl.when("gone").then(pl.lit(why))
 
     def _read(self, wanted: pl.DataFrame) -> pl.DataFrame:
+        """A row for each that is wanted, in order."""
         items = read_items(self._source, wanted["item_id"], columns=self._columns)
-        texts = [
-            pl.Series([_to_json(text_fields(row)) for row in part.iter_rows(named=True)], dtype=pl.String)
-            for part in items.iter_slices(_ROWS_AT_ONCE)
-        ]
+        texts = [fields_json(part) for part in items.iter_slices(_ROWS_AT_ONCE)]
         items = items.select(
             pl.col("item_id", *({"market"} & set(items.columns))),
             image=pl.col("image") if self._images else pl.lit(None, pl.String),
@@ -174,5 +176,6 @@ def _match(wanted: pl.DataFrame, items: pl.DataFrame) -> pl.DataFrame:
     if "market" not in items.columns:
         return wanted.join(items, on="item_id", how="left", maintain_order="left")
     everywhere = items.filter(pl.col("market").is_null()).drop("market")
+    wanted = wanted.with_row_index()
     others = wanted.join(items, on=_IDS, how="anti").join(everywhere, on="item_id", how="left")
-    return pl.concat([wanted.join(items, on=_IDS), others])
+    return pl.concat([wanted.join(items, on=_IDS), others]).sort("index").drop("index")

@@ -57,4 +57,4 @@ def preview_rows(rows: pl.DataFrame, *, size: int = 160, headers: Sequence[str] 
 
         threads = CONNECTIONS if any(map(is_url, references)) else 2
         jpegs = dict(zip(references, ahead(shrink, references, threads=threads, distance=256), strict=True))
-    return [Preview(text_fields(row), jpegs.get(row["image"])) for row in rows.iter_rows(named=True)]
+    return [Preview(fields, jpegs.get(image)) for fields, image in zip(text_fields(rows), rows["image"], strict=True)]

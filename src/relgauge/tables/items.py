@@ -1,10 +1,11 @@
 """The catalogue: each item's picture, and the text that a judge should read."""
 
+import json
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import polars as pl
 
@@ -44,9 +45,10 @@ def read_items(source: Source, ids: Iterable[str] | None, *, columns: Sequence[s
         rows = rows.filter(_loosely(pl.col("item_id")).is_in(near.implode()))
     frame = with_keys(table.collect(rows), table, *keys).drop_nulls("item_id")
     if wanted is not None:
-        if hint := lookalike_ids(wanted, frame["item_id"]):
+        exact = frame["item_id"].is_in(wanted.implode())
+        if not exact.all() and (hint := lookalike_ids(wanted, frame["item_id"])):
             tell(f"{table.name}: {hint}")
-        frame = frame.filter(pl.col("item_id").is_in(wanted.implode()))
+        frame = frame.filter(exact)
     items = frame.select(*keys, image=pl.lit(None, pl.String)).head(frame.height)
     items = items.with_columns(item_columns(frame, table, folder_of(source)))
     if items.select(keys).is_duplicated().any():
@@ -78,14 +80,20 @@ def _with_image_column(table: Table) -> Table:
     return replace(table, rows=rows, others=others, theirs=table.theirs | {"image": found[0]})
 
 
-def text_fields(row: Mapping[str, Any]) -> "Fields":
-    """The text of one row of items or labels, as a judge takes it."""
-    values = {name: [value] if isinstance(value, str) else value for name, value in row.items()}
-    return {
-        name: kept
-        for name, members in values.items()
-        if name not in _NOT_FIELDS and isinstance(members, list) and (kept := [text for text in members if text])
-    }
+def text_fields(items: pl.DataFrame) -> "list[Fields]":
+    """The text of each row of items or labels, as a judge takes it."""
+    return [json.loads(fields) for fields in fields_json(items)]
+
+
+def fields_json(items: pl.DataFrame) -> pl.Series:
+    """The same as JSON. It omits empty columns, so an item reads the same whichever others are read with it."""
+    members = []
+    for column in items.select(pl.col(pl.String, pl.List(pl.String))).drop(_NOT_FIELDS, strict=False):
+        texts = pl.concat_list(column.name).list.filter(pl.element() != "")
+        member = pl.struct(texts).struct.json_encode().str.strip_prefix("{").str.strip_suffix("}")
+        members.append(pl.when(texts.list.len() > 0).then(member))
+    joined = pl.concat_str(pl.lit(None, pl.String), *members, separator=",", ignore_nulls=True)
+    return items.with_columns(fields=pl.format("{{{}}}", joined))["fields"]
 
 
 def lookalike_ids(wanted: pl.Series, found: pl.Series) -> str | None:
