@@ -132,6 +132,19 @@ def test_overload_is_waited_out_and_nonsense_is_a_missing_label_that_is_not_stor
     assert (again.labels["label"].to_list(), again.labels_new) == ([5, 2, 3] + [4] * len(bad), len(bad))
 
 
+def test_a_stalled_request_holds_up_no_other(judge, monkeypatch):
+    monkeypatch.setenv(server.REQUESTS, "2")
+    arrived, rest_done = [], threading.Event()
+
+    def answer(query, title, body):
+        arrived.append(title)
+        if len(arrived) == 60:
+            rest_done.set()
+        return reply("5" if title != arrived[0] or rest_done.wait(10) else "1")
+
+    assert label(judge(answer), "hat", items=60).grades == [0, 0, 0, 0, 60]
+
+
 def test_a_grade_after_a_space_is_read(judge):
     url = judge(lambda query, title, body: reply(" 2"[: body["max_tokens"]], {"2": 0.5, "3": 0.25, "4": 0.25}))
     assert label(url, "hat", "cap").labels["score"].to_list() == [2.75, 2.75]

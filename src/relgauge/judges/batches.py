@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from relgauge.judges.protocol import Case
 
+Graded = tuple[NDArray[np.integer], NDArray[np.float32]]  # rows, and their probabilities
+
 
 class Batch(NamedTuple):
     rows: NDArray[np.integer]  # where its pairs' labels belong

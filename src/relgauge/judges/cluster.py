@@ -3,6 +3,7 @@
 import logging
 import math
 import os
+import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from unittest.mock import patch
@@ -52,8 +53,11 @@ def start_private() -> None:
 
 def _connect(address: str) -> None:
     try:
+        if address != "auto":  # Ray itself goes on trying a wrong address for minutes
+            host, _, port = address.rpartition("/")[2].rpartition(":")
+            socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
-    except (ConnectionError, ValueError) as error:
+    except (OSError, OverflowError, ValueError) as error:
         raise InputError(f"no Ray cluster answers at {address} ({error}). Start one, or use --ray local") from None
 
 

@@ -12,7 +12,7 @@ from PIL.Image import Image
 from ray.exceptions import RayError, RayTaskError
 
 from relgauge.errors import InputError
-from relgauge.judges.batches import Batch
+from relgauge.judges.batches import Batch, Graded
 from relgauge.judges.cluster import Share
 from relgauge.judges.protocol import Case, Judge
 from relgauge.result import tell
@@ -79,7 +79,7 @@ class Crew:
     def explain(self, case: Case) -> tuple[str, Image | None]:
         return ray.get(self._free[0].explain.remote(case))
 
-    def grade_all(self, batches: Iterable[Batch]) -> Iterator[tuple[NDArray[np.integer], NDArray[np.float32]]]:
+    def grade_all(self, batches: Iterable[Batch]) -> Iterator[Graded]:
         """Each shard's rows and their probabilities, in the order in which they are finished."""
         fresh = _shards(batches)
         while True:
@@ -94,10 +94,11 @@ class Crew:
                 return
 
     def _hire(self, share: Share) -> None:
-        self._workers.append(worker := ray.remote(_Worker).options(**share).remote())
+        worker: Any = ray.remote(_Worker).options(**share).remote()
+        self._workers.append(worker)
         self._loading[worker.load.remote(self._load)] = worker
 
-    def _collect(self) -> list[tuple[NDArray[np.integer], NDArray[np.float32]]]:
+    def _collect(self) -> list[Graded]:
         """Wait for one answer. A worker is given shards only once it has loaded, so one with no node delays nothing."""
         waited = 0
         while not (done := ray.wait([*self._grading, *self._loading], timeout=1)[0]):

@@ -2,9 +2,12 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict
+from itertools import chain
 from multiprocessing.pool import ThreadPool
+from queue import Empty, SimpleQueue
 from threading import Event, Lock
 from typing import Any, NamedTuple
 
@@ -13,6 +16,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from relgauge.errors import InputError
+from relgauge.judges.batches import Batch, Graded
 from relgauge.judges.endpoint import Down, Endpoint, NoAnswer
 from relgauge.judges.protocol import Case, JudgeSpec
 from relgauge.judges.server_prompt import Parts, ServerPrompt, text_part
@@ -41,7 +45,7 @@ class _Lane(NamedTuple):
     opening: Parts
     item: str
     queries: Sequence[str]
-    first_row: int
+    rows: NDArray[np.integer]
 
 
 def server_spec(address: str, guideline: str | None, image_size: int | None) -> JudgeSpec:
@@ -79,24 +83,35 @@ class ServerJudge:
         self.served = self._complete([text_part("Answer with the digit 5.")]).model
 
     def grade(self, cases: Sequence[Case]) -> NDArray[np.float32]:
-        if self._failure:
-            raise self._failure
-        chances = np.full((sum(len(case.queries) for case in cases), 5), np.nan, np.float32)
+        chances = np.empty((sum(len(case.queries) for case in cases), 5), np.float32)
+        for rows, graded in self.grade_all([Batch(np.arange(len(chances)), cases)]):
+            chances[rows] = graded
+        return chances
+
+    def grade_all(self, batches: Iterable[Batch]) -> Iterator[Graded]:
+        """As they finish, so that a stalled request holds up no other. A failure is raised after the last label."""
+        lanes = chain.from_iterable(map(self._lanes, batches))
+        finished: SimpleQueue[Graded | BaseException] = SimpleQueue()
+        begun = 0
         # This pool's threads are daemons, so Ctrl-C does not wait for the requests in flight.
         with ThreadPool(self._at_once) as pool:
-            work = pool.starmap_async(self._drive, [(lane, chances) for lane in self._lanes(cases, len(chances))], 1)
             try:
-                while not work.ready():
-                    work.wait(0.5)  # under the signal handler of Polars, Ctrl-C cannot end a wait that has no limit
+                while True:
+                    while begun < 2 * self._at_once and not self._stopped.is_set() and (lane := next(lanes, None)):
+                        pool.apply_async(self._drive, [lane], callback=finished.put, error_callback=finished.put)
+                        begun += 1
+                    if not begun:
+                        break
+                    with suppress(Empty):  # under Polars' signal handler, Ctrl-C cannot end a wait with no limit
+                        if isinstance(outcome := finished.get(timeout=0.5), BaseException):
+                            raise outcome
+                        begun -= 1
+                        yield outcome
             except BaseException:
                 self._stopped.set()
                 raise
-        work.get()
-        if self._failure and np.isnan(chances).all():
+        if self._failure:
             raise self._failure
-        if self._failure:  # the labels that were paid for are stored first, and the next batch raises
-            tell(f"Stopping: {self._failure}")
-        return chances
 
     def explain(self, case: Case) -> tuple[str, Image.Image | None]:
         picture, question = "[image]" if case.image else "", self._prompt.query(case.queries[0]) or ""
@@ -113,26 +128,28 @@ class ServerJudge:
             raise InputError(f"{name} lists {listed(models) or 'no model'}: name one as {name}#MODEL")
         return models[0]
 
-    def _lanes(self, cases: Sequence[Case], pairs: int) -> list[_Lane]:
+    def _lanes(self, batch: Batch) -> Iterator[_Lane]:
         """An item takes several lanes only where one would leave the other threads idle."""
-        longest, lanes, row = math.ceil(pairs / self._at_once), [], 0
-        for case in cases:
+        longest, rest = math.ceil(len(batch.rows) / self._at_once), batch.rows
+        for case in batch.cases:
             opening, item = self._prompt.opening(case), self._prompt.item(case.fields)
-            starts = range(0, len(case.queries), longest)
-            lanes += [_Lane(opening, item, case.queries[start : start + longest], row + start) for start in starts]
-            row += len(case.queries)
-        return sorted(lanes, key=lambda lane: -len(lane.queries))
+            for start in range(0, len(case.queries), longest):
+                queries = case.queries[start : start + longest]
+                yield _Lane(opening, item, queries, rest[: len(queries)])
+                rest = rest[len(queries) :]
 
-    def _drive(self, lane: _Lane, chances: NDArray[np.float32]) -> None:
+    def _drive(self, lane: _Lane) -> Graded:
+        chances = np.full((len(lane.rows), 5), np.nan, np.float32)
         try:
-            for row, query in enumerate(lane.queries, lane.first_row):
+            for row, query in zip(chances, lane.queries, strict=True):
                 try:
-                    chances[row], self._misses = self._chances(lane.opening, lane.item, query), 0
+                    row[:], self._misses = self._chances(lane.opening, lane.item, query), 0
                 except NoAnswer as miss:
                     self._note(miss, with_picture=len(lane.opening) > 1)
         except InputError as failure:
             self._failure = self._failure or failure
             self._stopped.set()
+        return lane.rows, chances
 
     def _note(self, miss: NoAnswer, *, with_picture: bool) -> None:
         """A trivial pair tells a broken server, which must stop the run, from pairs that it cannot grade."""
@@ -187,7 +204,7 @@ class ServerJudge:
 def _read(answer: Any, asked_model: str) -> _Reply:
     choice = answer["choices"][0]
     tokens = (choice.get("logprobs") or {}).get("content") or []
-    first = next((token for token in tokens if token["token"].strip()), {})
+    first: dict[str, Any] = next((token for token in tokens if token["token"].strip()), {})
     options: dict[str, float] = {}
     for option in first.get("top_logprobs") or []:
         if (word := option["token"].strip()) in _ANSWERS and option["logprob"] is not None:  # JSON has no -infinity

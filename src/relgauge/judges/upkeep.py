@@ -32,8 +32,8 @@ class Upkeep(Store):
         for key, name, identity, labels, used in rows:
             precision, validation = json.loads(identity).get("precision"), find_validation(key)
             if labels or validation:
-                day = str(date.fromtimestamp(used))
-                judges.append(StoredJudge(key[:12], name, precision, labels, day, validation and validation.date))
+                day, validated = str(date.fromtimestamp(used)), validation.date if validation else None
+                judges.append(StoredJudge(key[:12], name, precision, labels, day, validated))
         return judges
 
     def drop(self, judges: list[StoredJudge]) -> None:

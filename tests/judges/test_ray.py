@@ -1,0 +1,144 @@
+"""A real cluster of two workers, on the loopback address."""
+
+import os
+import secrets
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import polars as pl
+import psutil
+import pytest
+import tiny_vlms
+from hypothesis import given
+from hypothesis import strategies as st
+from judges import mortal
+from judges.toys import pairs_of, titled
+from polars.testing import assert_frame_equal
+
+import relgauge
+from relgauge import InputError
+from relgauge.judges.choose import choose_judge
+from relgauge.judges.spreading import _load_again
+
+ray = pytest.importorskip("ray")
+from relgauge.judges import cluster, crew  # noqa: E402
+
+ITEMS = titled(30)
+PAIRS = pl.concat([pairs_of(ITEMS, "hat", "cap"), pairs_of(ITEMS[:3], *"abcdefgh")])
+
+
+@pytest.fixture(scope="module")
+def address(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))
+        patch.setenv("RELGAUGE_HOME", str(tmp_path_factory.mktemp("workers")))
+        patch.setenv("RAY_AUTH_MODE", "token")
+        patch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())
+        with cluster.joined("local"):
+            yield ray.get_runtime_context().gcs_address
+        assert not ray.is_initialized()
+
+
+def label(judge, **options):
+    return relgauge.label(PAIRS, items=ITEMS, judge=judge, **options)
+
+
+def test_two_workers_give_the_labels_of_one_process_though_one_is_killed(address, capsys):
+    spread = label(mortal.spec("spread", deaths=1, pause=0.05), ray=2)
+    assert_frame_equal(spread.labels, label(mortal.spec("alone")).labels, check_exact=True)
+    assert "A Ray worker was lost" in capsys.readouterr().err
+    assert not any(psutil.pid_exists(int(file.stem)) for file in Path("spread").glob("*.dead"))
+
+    work = pl.DataFrame(mortal.graded("spread"), ["worker", "title", "query"], orient="row")
+    assert work["worker"].n_unique() >= 2
+    assert str(os.getpid()) not in work["worker"]
+    assert work.group_by("title", "worker").len().group_by("title").agg(pl.max("len"))["len"].sum() == PAIRS.height
+    assert label(mortal.spec("spread")).labels_new == 0
+
+
+def test_the_cluster_keeps_to_this_machine(address):
+    processes = [each for each in psutil.Process().children(recursive=True) if each.status() != psutil.STATUS_ZOMBIE]
+    assert not any("dashboard/dashboard.py" in word for each in processes for word in each.cmdline())
+    servers = [each for each in processes if each.name() in ("raylet", "gcs_server")]
+    ends = {end.ip for each in servers for link in each.net_connections() for end in (link.laddr, link.raddr) if end}
+    assert len(servers) == 2
+    assert ends <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+
+
+def test_finished_shards_survive_the_driver(address, monkeypatch):
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # so that a second driver keeps to loopback too
+    PAIRS.write_csv("pairs.csv"), ITEMS.write_csv("items.csv")
+    mortal.spec("driven")
+    program = (
+        "import relgauge; from judges import mortal; open('driven/second.loaded', 'w');"
+        f"relgauge.label('pairs.csv', items='items.csv', judge=mortal.spec('driven', pause=0.15), ray='{address}')"
+    )
+    with subprocess.Popen([sys.executable, "-c", program]) as driver:
+        while driver.poll() is None and len(mortal.graded("driven")) < 40:
+            time.sleep(0.02)
+        driver.kill()
+    resumed = label(mortal.spec("driven"), ray="auto")
+    assert 0 < resumed.labels_new < PAIRS.height
+    assert_frame_equal(resumed.labels, label(mortal.spec("alone")).labels, check_exact=True)
+
+
+def test_workers_that_keep_dying_stop_the_run_and_its_labels_are_kept(address, monkeypatch):
+    monkeypatch.setattr(crew, "_TRIES", 2)
+    with pytest.raises(InputError, match="keep dying"):
+        label(mortal.spec("doomed", deaths=99), ray=1)
+    assert 0 < label(mortal.spec("doomed")).labels_new < PAIRS.height
+
+
+def test_a_real_model_gives_one_comparison_either_way(address, tmp_path, monkeypatch):
+    model = tiny_vlms.save_qwen(tmp_path / "qwen")
+    Path("guideline.txt").write_text("Grade the hat.")
+    for number in range(6):
+        tiny_vlms.picture(number).save(f"{number}.png")
+    items = titled(6).with_columns(image=pl.Series([f"{number}.png" for number in range(6)]))
+    arms = [
+        pairs_of(items[part], "hat", "cap").with_columns(rank=pl.row_index() % 3 + 1) for part in ([0, 1, 2], [3, 4, 5])
+    ]
+    settings = {
+        "items": items,
+        "judge": model.name,
+        "guideline": "guideline.txt",
+        "image_size": 64,
+        "precision": "float32",
+    }
+    spread = relgauge.compare(*arms, **settings, ray=1)
+    monkeypatch.setenv("RELGAUGE_HOME", str(tmp_path / "second"))
+    alone = relgauge.compare(*arms, **settings)
+    assert (spread.labels_new, spread.inputs) == (12, alone.inputs)
+    assert_frame_equal(spread.labels, alone.labels, abs_tol=1e-5)
+
+
+def test_a_worker_with_another_version_of_the_judge_refuses():
+    with pytest.raises(InputError, match="not this machine's"):
+        _load_again("default", None, None, "float32", choose_judge("default", precision="bfloat16").fingerprint)
+
+
+def test_an_address_with_no_cluster_is_refused_at_once():
+    with socket.socket() as unheard, pytest.raises(InputError, match="no Ray cluster answers"):
+        unheard.bind(("127.0.0.1", 0))
+        cluster._connect(f"127.0.0.1:{unheard.getsockname()[1]}")
+
+
+@pytest.mark.parametrize("asked", ["0", "many", -1])
+def test_a_wrong_option_is_refused(asked):
+    with pytest.raises(InputError, match="--ray takes"):
+        label(mortal.spec("unused"), ray=asked)
+
+
+@given(
+    st.lists(st.tuples(st.integers(1, 96), st.integers(0, 8)), min_size=1, max_size=4), st.none() | st.integers(1, 40)
+)
+def test_every_gpu_gets_a_worker_and_every_worker_fits(sizes, workers):
+    shares = cluster.divide([{"CPU": cpus} | ({"GPU": gpus} if gpus else {}) for cpus, gpus in sizes], workers)
+    assert len(shares) == (workers or sum(gpus for _, gpus in sizes) or len(sizes))
+    cpus, gpus = shares[0]["num_cpus"], shares[0]["num_gpus"]
+    assert bool(gpus) == any(has for _, has in sizes)
+    room = [min(own / cpus, has / gpus if gpus else 99) for own, has in sizes]
+    assert sum(int(places + 1e-9) for places in room) >= len(shares)
