@@ -10,6 +10,10 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 MARKS = ["<|im_start|>", "<|im_end|>", "<|vision_start|>", "<|vision_end|>", "<|image_pad|>", "<|video_pad|>"]
 _IDS = {"vision_start_token_id": 2, "vision_end_token_id": 3, "image_token_id": 4, "video_token_id": 5}
+_TEMPLATE = (
+    "<|im_start|>user\n{% for part in messages[0].content %}"
+    "{{ part.text or '<|vision_start|><|image_pad|><|vision_end|>' }}{% endfor %}<|im_end|>\n<|im_start|>assistant\n"
+)
 
 
 def save_tokenizer(folder: Path, marks: list[str], texts: Iterable[str]) -> transformers.PreTrainedTokenizerFast:
@@ -19,7 +23,7 @@ def save_tokenizer(folder: Path, marks: list[str], texts: Iterable[str]) -> tran
     alphabet = pre_tokenizers.ByteLevel.alphabet()
     trainer = trainers.BpeTrainer(special_tokens=marks, initial_alphabet=alphabet, show_progress=False)
     core.train_from_iterator(["Yes\nNo\nuser\nassistant\nQuery: Answer Yes or No no", *texts], trainer)
-    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=core, pad_token=marks[1])
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=core, pad_token=marks[1], chat_template=_TEMPLATE)
     tokenizer.save_pretrained(folder)
     return tokenizer
 

@@ -22,6 +22,7 @@ from relgauge.judges.choose import choose_judge
 from relgauge.judges.folder import read_manifest, trained_on
 from relgauge.judges.protocol import Case
 from relgauge.judges.vlm.reader import Reader
+from relgauge.judges.vlm.wording import Wording
 from relgauge.training.vlm import fit, lessons
 from relgauge.training.vlm.optimiser import Optimiser
 
@@ -84,12 +85,21 @@ def test_the_merged_model_answers_in_plain_transformers(trained, colours):
     merged = trained[-1] / "merged"
     manifest, image = read_manifest(merged), Image.open(colours / "35.png")
     model = AutoModelForImageTextToText.from_pretrained(merged)
-    labels = AutoTokenizer.from_pretrained(merged).convert_tokens_to_ids(list("1234"))
+    labels = AutoTokenizer.from_pretrained(merged).convert_tokens_to_ids(list("1245"))
     logits = choose_judge(trained[-1] / "judge", precision="float32").load().scorer.logits([Case({}, image, ["blue"])])
     after = f"Query: blue\n{manifest.settings['question']}"
     plain = plain_qwen_logits(merged, model, manifest.guideline + "\n", image, after).softmax(0)
     np.testing.assert_allclose(plain[labels], torch.tensor(logits[0] / manifest.temperature).softmax(0), atol=1e-4)
     np.testing.assert_allclose(chances(merged), chances(trained[-1] / "judge"), atol=1e-4)
+
+
+def test_a_server_asks_the_merged_model_in_the_words_that_it_learned(trained):
+    usual, merged = Wording(), trained[-1] / "merged"
+    parts = [{"type": "text", "text": text} for text in (usual.guideline + "\n", f"Query: green\n{usual.question}")]
+    served = AutoTokenizer.from_pretrained(merged).apply_chat_template(
+        [{"role": "user", "content": parts}], tokenize=False
+    )
+    assert served.strip() == choose_judge(merged).load().explain(Case({}, None, ["green"]))[0].strip()
 
 
 def test_peft_reads_the_adapter(trained, colours):

@@ -54,7 +54,9 @@ class Lessons:
         family = self._reader.family
         pictures = self.examples.table.select("image", "digest").drop_nulls().unique("digest", maintain_order=True)
         mine = pictures.gather_every(state.num_processes, state.process_index)
-        mine = mine.filter(pl.Series([not (self._kept / digest).exists() for digest in mine["digest"]], dtype=pl.Boolean))
+        mine = mine.filter(
+            pl.Series([not (self._kept / digest).exists() for digest in mine["digest"]], dtype=pl.Boolean)
+        )
         needed = mine.height * state.num_processes * family.feature_bytes()
         self._kept.mkdir(parents=True, exist_ok=True)
         if needed > shutil.disk_usage(self._kept).free / 2:
