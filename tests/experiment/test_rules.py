@@ -283,3 +283,10 @@ def test_bad_options(options, message):
     control, treatment, labels = shop(3)
     with pytest.raises(InputError, match=message):
         relgauge.compare(control, treatment, **{"labels": labels} | options)
+
+
+def test_a_large_experiment_finds_each_pair_once():
+    control = pl.DataFrame({"query": np.arange(120_000) // 30, "rank": np.arange(120_000) % 30 + 1})
+    control, treatment = (control.with_columns(item_id=pl.col("rank") + shift) for shift in (0, 3))
+    result = relgauge.compare(control, treatment, labels=control.select("query", "item_id", label=3), k=30)
+    assert (result.pairs, result.gaps.pairs) == (4000 * 33, 4000 * 3)

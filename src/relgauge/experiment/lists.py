@@ -1,11 +1,14 @@
 """Which of each arm's lists are set against each other, and the slots that they fill."""
 
+from itertools import pairwise
+
 import numpy as np
 import polars as pl
 
 from relgauge.experiment.experiment import indices
-from relgauge.stats.arrays import Floats
+from relgauge.stats.arrays import Floats, Indices
 
+_SLOTS_AT_ONCE = 100_000
 _MOST_MATCHES = 30  # enough to measure the spread of a query's lists; further lists are averaged into these
 
 
@@ -60,7 +63,18 @@ def pairs_and_slots(arms: list[pl.DataFrame], k: int) -> tuple[pl.DataFrame, pl.
     )
     query, treated, place, rank = (indices(slots[name]) for name in ("query_no", "treated", "list", "rank"))
     slots = slots[np.argsort(((2 * query + treated) * (place.max(initial=0) + 1) + place) * k + rank, kind="stable")]
-    first = indices(slots.with_row_index().select(pl.min("index").over("query_no", "item_id")).to_series())
+    first = np.concatenate([_first_rows(part) for part in _whole_queries(slots.with_row_index())])
     is_first = first == np.arange(len(first))
     pair = pl.Series("pair", np.cumsum(is_first)[first] - 1, pl.UInt32)
     return slots.select("query_no", "item_id").filter(is_first), slots.drop("query_no", "item_id").with_columns(pair)
+
+
+def _whole_queries(slots: pl.DataFrame) -> list[pl.DataFrame]:
+    """Slices whose tables of distinct pairs fit in the processor's cache."""
+    query = slots["query_no"].to_numpy()
+    edges = [0, *np.searchsorted(query, query[_SLOTS_AT_ONCE::_SLOTS_AT_ONCE]).tolist(), len(query)]
+    return [slots[start:stop] for start, stop in pairwise(edges)]
+
+
+def _first_rows(slots: pl.DataFrame) -> Indices:
+    return indices(slots.select(pl.min("index").over("query_no", "item_id")).to_series())
