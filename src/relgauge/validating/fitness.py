@@ -33,5 +33,5 @@ def fitness(figures: dict[str, Any], *, with_arms: bool) -> tuple[bool, str]:
         way_on = "Label whole lists of more queries, or lower --k" if with_arms else "Add --control and --treatment"
         doubt = f"{said['qwk']}, which is enough, but it may shrink effects"
         return False, f"Not shown fit to gate on: {doubt}. {way_on} to measure that."
-    shrinks = f" It shows about {slope:.0%} of an effect, so a margin must be tightened to match." * (slope < 0.9)
+    shrinks = f" It may show only {slope:.0%} of an effect, so its margin must shrink to match." * (slope < 0.9)
     return True, f"Fit to gate on: {said['qwk']}, and {said['slope']}.{shrinks}"

@@ -21,7 +21,7 @@ from relgauge.validating.results import Bin, Disagreement, Error, Group, Judged
 
 SCORES = "control", "treatment", "delta"
 _WORST = 12
-_BINS_A_LEVEL = 2
+_BIN_WIDTH = 1 / 8  # of the scale
 
 
 class Arms:
@@ -145,7 +145,7 @@ class Panel:
 
     def _calibration(self, human: Floats, judged: Floats) -> list[Bin]:
         scale = self.people.scale
-        place = np.rint((judged - scale.low) / (scale.high - scale.low) * (self.people.levels - 1) * _BINS_A_LEVEL)
+        place = np.rint((judged - scale.low) / (scale.high - scale.low) / _BIN_WIDTH)
         bins = (place == number for number in np.unique(place))
         return [Bin(int(rows.sum()), float(judged[rows].mean()), float(human[rows].mean())) for rows in bins]
 
@@ -153,7 +153,7 @@ class Panel:
         """The widest gaps, one a query, so that one odd query does not fill the list."""
         scale, gap = self.people.scale, (pl.col("human") - pl.col("judged")).abs()
         pairs = self.people.pairs.with_columns(human=human, judged=pl.Series(judged).fill_nan(None))
-        pairs = pairs.filter(gap > (scale.high - scale.low) / (self.people.levels - 1) - 1e-9)
+        pairs = pairs.filter(gap > (scale.high - scale.low) / (self.people.levels - 1) / 2)
         worst = pairs.sort(gap, descending=True, maintain_order=True).unique(
             "query_no", keep="first", maintain_order=True
         )

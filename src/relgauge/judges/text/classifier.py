@@ -39,9 +39,15 @@ class Classifier(nn.Module):
         super().__init__()
         with loading(folder):
             config = AutoConfig.from_pretrained(folder, num_labels=1, trust_remote_code=False)
-            config.attention_probs_dropout_prob = 0.0  # on a CPU it rules out the fused kernel
+            config.attention_probs_dropout_prob = 0.0  # drawing it would cost more than the attention itself
             self.encoder = AutoModelForSequenceClassification.from_pretrained(
-                folder, config=config, dtype=dtype, ignore_mismatched_sizes=True, use_safetensors=True
+                folder,
+                config=config,
+                dtype=dtype,
+                ignore_mismatched_sizes=True,
+                use_safetensors=True,
+                # On a CPU, the fused kernel's backward pass is slower than plain products.
+                attn_implementation="eager" if choose_device().type == "cpu" else None,
             )
         self.head = nn.ParameterDict({"weights": torch.zeros(1 + overlap.WIDTH), "cuts": torch.zeros(levels - 1)})
         self.to(choose_device()).eval()
