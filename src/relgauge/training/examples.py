@@ -168,7 +168,7 @@ def _carried_columns(labels: pl.DataFrame, rows: pl.DataFrame) -> list[str]:
 
 def _as_it_was(rows: pl.DataFrame, carried: pl.DataFrame, images: Images, store: LabelStore) -> pl.DataFrame:
     """What a label's row says of its item takes the place of the catalogue's, column by column."""
-    then = map(text_fields, carried.iter_rows(named=True))
+    then = (fields for part in carried.iter_slices() for fields in text_fields(part))
     fields = [
         json.dumps(json.loads(now or "{}") | dict(old), separators=(",", ":")) if old else now
         for now, old in zip(rows["fields"], then, strict=True)
