@@ -87,7 +87,9 @@ def test_an_item_keeps_a_line_for_each_field_and_fits_its_room(fields):
 
 def test_a_verdict_comes_from_a_server_and_its_secrets_are_written_nowhere(judge, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv(endpoint.KEY, SECRET)
-    url = judge(lambda query, title, body: reply("5" if title == f"title: {query}\n" else "1"))
+    url = judge(
+        lambda query, title, body: reply("5" if title == f"title: {query}\n" and "?token=" in body["path"] else "1")
+    )
     titled(30).write_csv("items.csv")
     for name, shift in (("control", 0), ("treatment", 1)):
         rows = [(f"hat {n}", 1, f"i{(n + shift) % 30}") for n in range(30)]

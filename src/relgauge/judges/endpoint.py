@@ -5,6 +5,7 @@ import random
 import threading
 import time
 import weakref
+from functools import partial
 from typing import Any
 
 import httpx
@@ -48,19 +49,23 @@ class Endpoint:
             raise InputError("--judge is not a valid URL: write it like http://localhost:8000/v1") from None
         if url.userinfo or "@" in url.path:
             raise InputError(f"the judge's URL holds a password, which results would keep. Put the key in {KEY}")
-        key, self._query, self.model = os.environ.get(KEY, "").strip(), url.params, url.fragment
+        key, self.model = os.environ.get(KEY, "").strip(), url.fragment
         if not (key.isascii() and key.isprintable()):
             raise InputError(f"{KEY} holds a character that no key has: set it again")
-        self._secrets = [secret for secret in (key, *self._query.values()) if len(secret) > 3]
+        self._secrets = [secret for secret in (key, *url.params.values()) if len(secret) > 3]
         root = url.path.rstrip("/").removesuffix("/chat/completions") or "/v1"
         self.name = str(url.copy_with(path=root, query=None, fragment=None))
-        self._client = httpx.Client(
+        self._has_key = bool(key)
+        self._new_client = partial(
+            httpx.Client,
             headers={"Authorization": f"Bearer {key}"} if key else {},
+            params=url.params,
+            verify=httpx.create_ssl_context(),
             timeout=httpx.Timeout(SILENCE_SECONDS, connect=5),
-            limits=httpx.Limits(max_connections=None, max_keepalive_connections=None),
-            mounts={f"all://{url.netloc.decode()}": None} if url.host in _THIS_MACHINE else None,  # no proxy
+            trust_env=url.host not in _THIS_MACHINE,  # no proxy can reach it
         )
-        weakref.finalize(self, self._client.close)
+        self._idle: list[httpx.Client] = []
+        weakref.finalize(self, _close, self._idle)
         self._reached = False
         self._last_answer = self._last_notice = self._held_until = float("-inf")
 
@@ -86,9 +91,8 @@ class Endpoint:
         raise NoAnswer("the run was stopped")
 
     def _attempt(self, path: str, body: Any) -> Any:
-        method = "POST" if body else "GET"
         try:
-            response = self._client.request(method, f"{self.name}/{path}", params=self._query, json=body)
+            response = self._send(path, body)
         except (httpx.ReadTimeout, httpx.WriteTimeout):
             raise _Stumble(f"it gave no answer in {duration(SILENCE_SECONDS)}", busy=False) from None
         except httpx.HTTPError as error:
@@ -102,10 +106,21 @@ class Endpoint:
         except ValueError:
             raise NoAnswer("its answer is not JSON") from None
 
+    def _send(self, path: str, body: Any) -> httpx.Response:
+        """Each request in flight has its own client: a shared one's time grows with the square of its connections."""
+        try:
+            client = self._idle.pop()
+        except IndexError:
+            client = self._new_client()
+        try:
+            return client.request("POST" if body else "GET", f"{self.name}/{path}", json=body)
+        finally:
+            self._idle.append(client)
+
     def _refusal(self, response: httpx.Response) -> Exception:
         status = response.status_code
         if status in (401, 403):  # the body may quote a part of the key
-            wrong = f"refuses the key in {KEY}" if "Authorization" in self._client.headers else f"wants a key in {KEY}"
+            wrong = f"refuses the key in {KEY}" if self._has_key else f"wants a key in {KEY}"
             return InputError(f"the judge {self.name} {wrong} (HTTP {status})")
         why = f"it answered {status}: {self._shown(response.text) or response.reason_phrase}"
         if status in (400, 413, 422):  # such as a prompt that is too long
@@ -121,3 +136,8 @@ class Endpoint:
         for secret in self._secrets:
             text = text.replace(secret, "***")
         return " ".join(text.split())[:200]
+
+
+def _close(clients: list[httpx.Client]) -> None:
+    for client in clients:
+        client.close()
