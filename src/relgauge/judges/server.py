@@ -90,6 +90,7 @@ class ServerJudge:
 
     def grade_all(self, batches: Iterable[Batch]) -> Iterator[Graded]:
         """As they finish, so that a stalled request holds up no other. A failure is raised after the last label."""
+        self._stopped, self._failure, self._misses = Event(), None, 0
         lanes = chain.from_iterable(map(self._lanes, batches))
         finished: SimpleQueue[Graded | BaseException] = SimpleQueue()
         begun = 0
