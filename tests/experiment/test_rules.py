@@ -203,6 +203,8 @@ def test_the_spread_of_personalised_lists_is_in_the_interval():
     result = relgauge.compare(control, treatment, labels=labels, log=log, k=1)
     assert result.se == pytest.approx(0.4 * (1 / 900 + 1 / 100) ** 0.5, rel=0.3)
     assert result.verdict == "inconclusive"
+    against_fixed = relgauge.compare(arm({"x": ["good"]}), treatment, labels=labels, log=log, k=1)
+    assert (against_fixed.se, against_fixed.observations) == (pytest.approx(0.04, rel=0.3), 100)
 
 
 def test_without_volumes_every_personalised_list_counts():

@@ -56,7 +56,7 @@ class Evidence:
         """The scarcest of draws, an arm's lists and labelled couples."""
         counts = [self.experiment.design.repeats.sum()]
         if self.rankings.lists is not None:
-            counts.append(self.rankings.lists.sum(axis=1).min())
+            counts += filter(None, self.rankings.lists.sum(axis=1))
         if self.draw is not None and not (drawn := self.draw.drawn[~self.draw.couples.level]).all():
             counts.append(drawn.sum())
         return int(min(counts))

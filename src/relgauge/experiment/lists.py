@@ -25,10 +25,10 @@ def drawn_slots(
 ) -> tuple[list[pl.DataFrame], pl.DataFrame]:
     """Each draw of a query takes one of its lists from each arm, while they last.
 
-    Also gives each query's matches, and its lists in each personalised arm.
+    Also gives each query's matches, and how many lists each arm gave it, or 0 if that is fixed.
     """
     taken = [_take_lists(arm, draws, rng) if "search_id" in arm.columns else None for arm in arms]
-    counts = [np.bincount(indices(lists["query_no"]), minlength=len(draws)) for lists in taken if lists is not None]
+    counts = [np.bincount([] if lists is None else indices(lists["query_no"]), minlength=len(draws)) for lists in taken]
     fewest = np.min([np.where(count > 0, count, np.iinfo(np.int64).max) for count in counts], axis=0)
     matches = np.where(np.any(counts, axis=0), np.minimum(fewest, _MOST_MATCHES), 1)
     first_match = np.cumsum(matches) - matches

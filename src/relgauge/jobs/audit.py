@@ -113,7 +113,7 @@ def _forecast(plan: AuditPlan, scale: str | None) -> Callable[[int], float]:
     def width(labels: int) -> float:
         variance, step = so_far.added_error(plan.queue, labels)
         se, df = math.sqrt((result["se"] or 0) ** 2 + variance), max(result["draws"] - 1, 1)
-        _, high = Estimate(0, se, df, 0, unseen_noise=unseen_couple(step)).interval(1 - result["confidence"])
+        _, high = Estimate(0, se, df, 0, unseen_rise=unseen_couple(step)).interval(1 - result["confidence"])
         return min(high + unmeasured, 1) / (result["control"] or 1)
 
     return width

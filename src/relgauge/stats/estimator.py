@@ -15,8 +15,8 @@ POWER = 0.8
 # n observations can miss something that happens 3 times in n, and their spread then says nothing of it. So an interval
 # has room for three more observations of these sizes.
 _WORST_COUPLE = 4.0  # grades
-_WORST_LIST = 0.8  # sDCG
-_TYPICAL_QUERY = 0.2  # sDCG. This room is made only while few queries have changed
+_BROKEN_LIST = 0.8  # sDCG, downwards
+_TYPICAL_QUERY = 0.2  # sDCG. For draws of queries, only while few have changed
 _ENOUGH_CHANGES = 9.5
 
 
@@ -29,7 +29,7 @@ class Noise:
     wobble: Floats  # variance squared over its degrees of freedom
     step: Floats  # the most weight that one couple has, or would have had if drawn
     reach: Floats  # the largest error that any grades could give
-    list_step: Floats  # the weight of one list of the arm that has fewer
+    list_step: Floats  # the weight of one list of control, and of treatment; 0 if it is fixed
 
     def plus(self, other: "Noise", factor: float) -> "Noise":
         return replace(
@@ -60,22 +60,22 @@ class Estimate:
     skew: float  # third moment over variance
     heaviest: float = 0.0  # the largest weight of a draw
     changes: float = 0.0  # the weight of the draws that changed, in such draws
-    unseen_noise: float = 0.0  # what one couple or list that was not seen could add
+    unseen_fall: float = 0.0  # what one couple or list that was not seen could take away
+    unseen_rise: float = 0.0
 
-    @property
-    def unseen(self) -> float:
-        return max(_TYPICAL_QUERY * self.heaviest * (self.changes < _ENOUGH_CHANGES), self.unseen_noise)
+    def _unseen(self, falling: bool) -> float:
+        query = _TYPICAL_QUERY * self.heaviest * (self.changes < _ENOUGH_CHANGES)
+        return max(query, self.unseen_fall if falling else self.unseen_rise)
 
     def scaled(self, ratio: float) -> "Estimate":
         """What to expect from `ratio` times as many draws, labels and lists."""
-        shrunk = {name: getattr(self, name) / ratio for name in ("skew", "heaviest", "unseen_noise")}
+        shrunk = {name: getattr(self, name) / ratio for name in ("skew", "heaviest", "unseen_fall", "unseen_rise")}
         return replace(self, se=self.se / math.sqrt(ratio), df=self.df * ratio, changes=self.changes * ratio, **shrunk)
 
     def detectable(self, alpha: float = ALPHA) -> float:
         """The smallest true difference that is found 80% of the time."""
-        return (
-            max(float(ndtri(1 - alpha / 2)) * self.se, -math.log(alpha) * self.unseen) + float(ndtri(POWER)) * self.se
-        )
+        room = -math.log(alpha) * max(self._unseen(True), self._unseen(False))
+        return max(float(ndtri(1 - alpha / 2)) * self.se, room) + float(ndtri(POWER)) * self.se
 
     def interval(self, alpha: float = ALPHA) -> tuple[float, float]:
         """The hull of the t interval, a score interval that leans with the skew, and the least width."""
@@ -84,8 +84,8 @@ class Estimate:
         t = float(stdtrit(self.df, 1 - alpha / 2))
         lean = t * t * self.skew
         leaning = math.hypot(t * self.se, lean)
-        even = max(t * self.se, -math.log(alpha) * self.unseen)
-        return self.value + min(-even, lean - leaning), self.value + max(even, lean + leaning)
+        below, above = (max(t * self.se, -math.log(alpha) * self._unseen(falling)) for falling in (True, False))
+        return self.value + min(-below, lean - leaning), self.value + max(above, lean + leaning)
 
     @property
     def p_value(self) -> float:
@@ -96,7 +96,8 @@ class Estimate:
     def guarded_p_value(self) -> float:
         """The smallest alpha whose interval leaves out zero."""
         leaning = math.sqrt(max(self.se**2 - 2 * self.skew * self.value, self.se**2))
-        return max(self._tail(leaning), math.exp(-abs(self.value) / self.unseen) if self.unseen else 0.0)
+        unseen = self._unseen(falling=self.value > 0)
+        return max(self._tail(leaning), math.exp(-abs(self.value) / unseen) if unseen else 0.0)
 
     def _tail(self, se: float) -> float:
         if self.df <= 0 or not self.value:
@@ -114,7 +115,7 @@ def estimate(domain: Domain, measure: Measure) -> Estimate:
     rows = without_rounding(measure.value[domain.queries])[domain.member]
     variance, third_moment, wobble = _between_draws(domain, domain.weight * without_rounding(rows - value))
 
-    heaviest, unseen = float(domain.weight.max()), 0.0
+    heaviest, fall, rise = float(domain.weight.max()), 0.0, 0.0
     changes = float((domain.weight * domain.repeats) @ (rows != 0)) / heaviest
 
     if noise := measure.noise:
@@ -124,16 +125,18 @@ def estimate(domain: Domain, measure: Measure) -> Estimate:
         variance += max(float((shares**2 - counted) @ noise.variance[own]), 0)
         third_moment += float((shares**3 - domain.by_query(domain.weight**3)) @ noise.third_moment[own])
         wobble += float(shares**4 @ noise.wobble[own])
-        unseen = unseen_couple(float((shares * noise.step[own]).max()), float(shares @ noise.reach[own]))
+        couple = unseen_couple(float((shares * noise.step[own]).max()), float(shares @ noise.reach[own]))
         # A list that stands for one draw alone is no more than a draw of a query.
-        lists = np.maximum(shares * noise.list_step[own] - domain.by_query(domain.weight**2) / shares, 0)
-        unseen = max(unseen, _WORST_LIST * float(shares @ lists))
+        lists = np.maximum(shares * noise.list_step[:, own] - domain.by_query(domain.weight**2) / shares, 0)
+        control, treatment = (lists @ shares).tolist()
+        fall = max(couple, _BROKEN_LIST * treatment, _TYPICAL_QUERY * control)
+        rise = max(couple, _BROKEN_LIST * control, _TYPICAL_QUERY * treatment)
 
     df = _design_df(domain)
     if wobble and df:
         df = min(df, max(variance**2 / wobble, 1))
     return Estimate(
-        value, math.sqrt(variance), df, third_moment / variance if variance else 0.0, heaviest, changes, unseen
+        value, math.sqrt(variance), df, third_moment / variance if variance else 0.0, heaviest, changes, fall, rise
     )
 
 

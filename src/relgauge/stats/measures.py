@@ -161,7 +161,7 @@ def _weigh_up(
         wobble=sum_by(seen.match, variance**2 / 2, matches),
         step=step,
         reach=sum_by(couples.match, reach, matches),
-        list_step=np.zeros(matches),
+        list_step=np.zeros((2, matches)),
     )
     return _by_query(rankings, shares, values, noise)
 
@@ -183,17 +183,15 @@ def _by_query(rankings: Rankings, shares: Floats, values: Floats, noise: Noise |
             averaged(noise.wobble, 4),
             step / matches,
             averaged(noise.reach),
-            np.zeros(rankings.queries),
+            np.zeros((2, rankings.queries)),
         )
     if rankings.lists is None:
         return Measure(value, noise)
 
     noise = noise or Noise(*np.zeros((6, rankings.queries)))
     df, deviations = matches - 1, values - value[query]
-    # The variance of one of a query's matches, as a multiple of that of one list.
-    relative = matches * np.divide(1, rankings.lists, out=np.zeros(rankings.lists.shape), where=rankings.lists > 0).sum(
-        0
-    )
+    list_step = np.divide(1, rankings.lists, out=np.zeros(rankings.lists.shape), where=rankings.lists > 0)
+    relative = matches * list_step.sum(axis=0)  # the variance of one of a query's matches, over that of one list
     squares = sum_by(query, deviations**2, rankings.queries) - df * matches * noise.variance
     if df.any():
         weights = shares / matches
@@ -212,6 +210,6 @@ def _by_query(rankings: Rankings, shares: Floats, values: Floats, noise: Noise |
             variance=noise.variance + variance,
             third_moment=np.where(df > 1, cubes, noise.third_moment),
             wobble=noise.wobble + wobble,
-            list_step=~rankings.absent / rankings.fewest_lists,
+            list_step=~rankings.absent * list_step,
         ),
     )

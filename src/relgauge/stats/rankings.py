@@ -24,7 +24,7 @@ class Rankings:
     pair_query: Indices
     lacks_control: Mask  # for each query
     lacks_treatment: Mask
-    lists: Indices | None = None  # a row for each personalised arm: how many lists it gave each query
+    lists: Indices | None = None  # if personalised: the lists that each arm (row) gave each query; 0 if fixed
 
     @property
     def queries(self) -> int:
@@ -45,13 +45,6 @@ class Rankings:
     @cached_property
     def query_matches(self) -> Indices:
         return np.maximum(np.bincount(self.match_query, minlength=self.queries), 1)
-
-    @cached_property
-    def fewest_lists(self) -> Floats:
-        """For each query, in either arm. A list that is fixed is as good as any number."""
-        if self.lists is None:
-            return np.full(self.queries, np.inf)
-        return np.where(self.lists > 0, self.lists, np.inf).min(axis=0)
 
     @cached_property
     def moved_pairs(self) -> Mask:
