@@ -9,7 +9,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from relgauge.errors import InputError
-from relgauge.judges.folder import is_trained, read_manifest
+from relgauge.judges.folder import MANIFEST, is_trained, read_manifest
 from relgauge.result import tell
 
 
@@ -44,6 +44,8 @@ class Workshop:
                 shutil.rmtree(self._root, ignore_errors=True)
 
     def _publish(self) -> None:
+        for file in self.folder.rglob("*.safetensors"):  # the library makes them readable by their owner alone
+            shutil.copymode(self.folder / MANIFEST, file)
         if is_trained(self._out):
             names = (self._out.with_name(f"{self._out.name}.earlier-{number}") for number in count(1))
             earlier = self._out.rename(next(name for name in names if not name.exists()))

@@ -48,6 +48,7 @@ def _fit(task: Task) -> Fitted:
     is_small, pairs = reader.head.shape[1] <= _SMALL_MODEL, len(task.training)
     epochs = options.epochs or (3 if pairs < 20_000 else 2 if pairs < 200_000 else 1)
     examples = _with_practice(task, epochs, setup.precision) if is_small and not options.no_teacher else task.training
+    reader.family.model.name_or_path = options.base  # PEFT records it, and a path in the hub's cache is of no use
     torch.manual_seed(options.seed)  # the adapters' first values, which all processes must share
     student = Student(reader, task.training.levels, full=options.full)
     training, held_out = (Lessons(reader, part, task.scratch / "features") for part in (examples, task.held_out))
