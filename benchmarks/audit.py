@@ -111,7 +111,7 @@ def main() -> None:
         saved, width, ppi = np.median([row[name] for row in found], axis=0)
         print(
             f"{name:34} {saved:.1f}x fewer labels than full lists; {width**-2:.2f}x fewer than with no judge "
-            f"({width - 1:+.1%} of width); ppi_py needs {ppi**2:.1f}x as many"
+            f"({width - 1:+.1%} of width)" + ("" if np.isnan(ppi) else f"; ppi_py needs {ppi**2:.1f}x as many")
         )
 
 

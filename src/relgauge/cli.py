@@ -61,7 +61,7 @@ def _command_parser(command: str, job: Callable[..., Result]) -> argparse.Argume
     for name, parameter in inspect.signature(job).parameters.items():
         kind, purpose = get_args(parameter.annotation)
         required = parameter.default is parameter.empty
-        settings = _value_settings(kind) | {"help": purpose.replace("%", "%%")}
+        settings: dict[str, Any] = _value_settings(kind) | {"help": purpose.replace("%", "%%")}
         if not required and parameter.default not in (None, (), False):
             settings["help"] += f" (default: {parameter.default})".replace("%", "%%")
         if parameter.kind is parameter.VAR_POSITIONAL:
@@ -72,7 +72,8 @@ def _command_parser(command: str, job: Callable[..., Result]) -> argparse.Argume
         if parameter.kind is parameter.KEYWORD_ONLY:
             parser.add_argument(f"--{name.replace('_', '-')}", required=required, **settings)
         else:
-            parser.add_argument(name, metavar=name.upper(), **settings | ({} if required else {"nargs": "?"}))
+            settings |= {} if required else {"nargs": "?"}
+            parser.add_argument(name, metavar=name.upper(), **settings)
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
     return parser
 

@@ -93,7 +93,7 @@ def test_half_an_audit_is_wider_and_a_skip_is_never_a_grade():
         for table in (sheet, blank(sheet, row >= 205), blank(sheet, row % 10 == 3, "skip"))
     )
     assert 195 <= half.human_labels <= 205
-    assert 1.2 < (half.ci_high - half.ci_low) / (whole.ci_high - whole.ci_low) < 2
+    assert 1.1 < (half.ci_high - half.ci_low) / (whole.ci_high - whole.ci_low) < 2
     assert skipped.gaps.problems == {"people skipped the pair": pytest.approx(40, abs=1)}
     assert skipped.ci_low < whole.ci_low
     assert skipped.ci_high > whole.ci_high

@@ -116,7 +116,9 @@ def _labels(run: Run, pairs: np.ndarray | None, times: Floats, ratio: float) -> 
     costs = np.bincount(pair_query if pairs is None else pair_query[pairs], minlength=len(times)) * np.sign(times)
     if run.graded.draw is not None:
         return math.ceil(run.labels.height * ratio)
-    return math.ceil(costs.sum() * ratio if run.experiment.personalised else distinct_cost(costs, times, ratio))
+    return math.ceil(
+        costs.sum() * ratio if run.experiment.personalised else distinct_cost(costs.astype(float), times, ratio)
+    )
 
 
 def _dimensions(

@@ -51,7 +51,7 @@ def chosen_judge(name: str | Path | JudgeSpec, *, ray: str | int | None, **setti
 
 def _where(asked: str | int) -> str | int:
     if not find_spec("ray"):
-        raise InputError("--ray needs Ray: pip install 'relgauge[ray]'")
+        raise InputError("--ray needs Ray: pip install ray")
     if not isinstance(asked, str) or asked.isdecimal():
         return whole(int(asked) if isinstance(asked, str) else asked, "--ray", 1, 1024)
     if asked not in ("local", "auto") and not asked.rpartition(":")[2].isdecimal():

@@ -44,7 +44,7 @@ class Strata:
 
     def numbers(self, rows: pl.DataFrame) -> Indices:
         """Each row's stratum, or -1."""
-        cells = self.cells.cast(dict(rows.select(self.dimensions).schema))
+        cells = self.cells.cast(rows.select(self.dimensions).schema)
         found = rows.select(self.dimensions).join(cells, on=self.dimensions, how="left", maintain_order="left")
         return found["STRATUM"].fill_null(-1).to_numpy()
 

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from relgauge.stats.arrays import Floats, Mask
+from relgauge.stats.arrays import Floats, Mask, sum_by
 from relgauge.stats.budget import Draw, Queue
 from relgauge.stats.couples import EMPTY
 from relgauge.stats.measures import Bounded, Guide, Measures, measure_draw, typical_grades
@@ -30,17 +30,23 @@ class Audit:
     human: Floats
 
     @cached_property
+    def _clues(self) -> Floats:
+        """For each pair, the judge's grade and whether it rose or fell. The second takes up a steady bias."""
+        moves = sum_by(self.rankings.pair, self.rankings.moves, self.rankings.pairs)
+        return np.array([typical_grades(self.rankings, self.judge), np.sign(moves)])
+
+    @cached_property
     def _evidence(self) -> tuple[Floats, Floats, Floats]:
-        """People's and the judge's differences on the couples left to chance, and each one's part in the variance."""
+        """People's and the clues' differences on the couples left to chance, and each one's part in the variance."""
         couples = self.audited.couples
         rows = self.audited.drawn & ~couples.level & (self.audited.chance < 1)
         rows &= (couples.gained != EMPTY) & (couples.lost != EMPTY)
         human = couples[rows].differences(self.human)
-        judge = couples[rows].differences(typical_grades(self.rankings, self.judge))
+        clues = np.array([couples[rows].differences(clue) for clue in self._clues])
         chance = self.audited.chance[rows]
         weight = (1 - chance) * (self._weights()[rows] / chance) ** 2
         known = ~np.isnan(human)
-        return human[known], judge[known], weight[known]
+        return human[known], clues[:, known], weight[known]
 
     def _weights(self) -> Floats:
         couples, rankings = self.judged.couples, self.rankings
@@ -48,16 +54,22 @@ class Audit:
         return share * couples.mass / self.judged.chance
 
     @cached_property
+    def _slopes(self) -> Floats:
+        """The multiples of the clues that leave the least variance."""
+        human, clues, weight = self._evidence
+        if len(human) < _FEWEST_TO_TUNE:
+            return np.zeros(len(clues))
+        root = np.sqrt(weight)
+        trust = np.clip(np.linalg.lstsq((clues * root).T, human * root)[0][0], 0, _MOST_TRUST)
+        return np.array([trust, *np.linalg.lstsq((clues[1:] * root).T, (human - trust * clues[0]) * root)[0]])
+
+    @property
     def trust(self) -> float:
-        """The lambda of PPI++: the multiple of the judge's differences that leaves the least variance."""
-        human, judge, weight = self._evidence
-        spread = weight @ judge**2
-        if len(human) < _FEWEST_TO_TUNE or not spread:
-            return 0.0
-        return float(np.clip(weight @ (human * judge) / spread, 0, _MOST_TRUST))
+        """The lambda of PPI++."""
+        return float(self._slopes[0])
 
     def _predicted(self) -> Floats:
-        scaled = self.trust * typical_grades(self.rankings, self.judge)
+        scaled = self._slopes @ self._clues
         known = ~np.isnan(self.human)
         return scaled + ((self.human - scaled)[known].mean() if known.any() else 0.0)
 
@@ -79,10 +91,10 @@ class Audit:
 
     def added_error(self, queue: Queue, labels: int) -> tuple[float, float]:
         """What an audit of this many labels is expected to add to delta's variance, and its heaviest couple."""
-        human, judge, weight = self._evidence
+        human, clues, weight = self._evidence
         rows = self.judged.drawn & ~queue.couples.level
         if len(human) >= _FEWEST_TO_TUNE:
-            square = float(np.average((human - self.trust * judge) ** 2, weights=weight))
+            square = float(np.average((human - self._slopes @ clues) ** 2, weights=weight))
         else:
             square = _ASSUMED_SQUARE
         weights, chance = self._weights()[rows], queue.take(labels).chance[rows]

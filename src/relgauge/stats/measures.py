@@ -210,6 +210,6 @@ def _by_query(rankings: Rankings, shares: Floats, values: Floats, noise: Noise |
             variance=noise.variance + variance,
             third_moment=np.where(df > 1, cubes, noise.third_moment),
             wobble=noise.wobble + wobble,
-            list_step=~rankings.absent * list_step,
+            list_step=np.where(rankings.absent, 0.0, list_step),
         ),
     )
