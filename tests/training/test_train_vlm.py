@@ -79,7 +79,7 @@ def test_a_moved_judge_gives_the_logits_that_training_ended_with(trained, tmp_pa
     np.testing.assert_allclose(spec.load().scorer.logits(list(held_out.cases(64))), fitted.logits, atol=1e-4)
     assert spec.fingerprint == choose_judge(folder / "judge", precision="float32").fingerprint
     assert len({path.stat().st_mode for path in moved.rglob("*.*")}) == 1
-    assert {path.suffix for path in moved.rglob("*.*")} <= {".json", ".safetensors", ".md"}
+    assert {path.suffix for path in moved.rglob("*.*")} <= {".json", ".safetensors", ".md", ".jinja"}
 
 
 def test_the_merged_model_answers_in_plain_transformers(trained, colours):
