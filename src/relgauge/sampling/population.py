@@ -19,7 +19,7 @@ _LEAST_A_CELL = 200
 
 def read_population(log: Source, cuts: Cuts, columns: Sequence[str]) -> pl.DataFrame:
     """query, [market], count, popularity, in an order that does not depend on the log's."""
-    counts = read_log(log, columns=columns)
+    counts = read_log(log, columns=columns).rechunk()  # reordering many chunks is several times slower
     order = counts.select(pl.struct(query_keys(counts)).hash()).to_series().to_numpy().argsort()
     counts = counts[order]
     return counts.with_columns(
