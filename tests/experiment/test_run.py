@@ -77,3 +77,23 @@ def test_a_damaged_or_newer_run_is_named(files):
     Path("run/state/run.json").write_text('{"format": 99}')
     with pytest.raises(InputError, match="newer relgauge"):
         open_run("run")
+
+
+def test_a_judges_own_table_counts_by_its_scores_and_is_checked_for_spread():
+    control, treatment, labels = shop(noise=(1, 2))
+    table = labels.with_columns(p1=0.2, p2=0.2, p3=0.2, p4=0.2, p5=0.2, score="label", label=3)
+    assert relgauge.compare(control, treatment, labels=table, k=10).verdict == "harmed"
+    blind = relgauge.compare(treatment, control, labels=table.with_columns(pl.col("score") / 100 + 3), k=10)
+    assert (blind.verdict, blind.ci_low > 0) == ("inconclusive", True)
+
+
+def test_label_and_train_guard_their_inputs():
+    pairs = pl.DataFrame({"query": ["19330", "19331"], "item_id": ["a", "b"], "label": [1, 5]})
+    items = pl.DataFrame({"item_id": ["a", "b"], "image": ["http://one.invalid/a.png", "http://two.invalid/b.png"]})
+    with pytest.raises(InputError, match="look like ids"):
+        relgauge.train(pairs, items=items, out="judge")
+    options = {"items": items, "judge": judge(image_size=64), "show": 1}
+    with pytest.raises(InputError, match="not both"):
+        relgauge.label(pairs, out="labels.csv", **options)
+    with pytest.raises(InputError, match="images are on 2 hosts"):
+        relgauge.label(pairs.with_columns(query=pl.lit("hat")), headers=["Authorization: Bearer x"], **options)

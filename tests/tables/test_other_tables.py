@@ -206,3 +206,27 @@ def test_limits(content, limit, save):
 def test_input_at_the_limits_is_read(save):
     item = {"item_id": "a" * 10_000, "title": "[{" * 500_000, "more": json.loads("[" * 62 + "1" + "]" * 62)}
     assert all_items(save(json.dumps([item]))).rows() == [(item["item_id"], None, item["title"])]
+
+
+@pytest.mark.parametrize("title", ["Product Name", "productName", "item_name", "TITLE"])
+def test_the_title_leads_however_its_column_is_spelled(title):
+    items = pl.DataFrame(
+        {"sku": "a", "Description": "Soft", "category_path": "Hats > Wool", "name": "Ann", title: "Hat"}
+    )
+    assert list(text_fields(read_items(items, ["a"]))[0].values()) == [["Hat"], ["Ann"], ["Soft"], ["Hats > Wool"]]
+
+
+def test_a_text_column_that_was_asked_for_is_read_whatever_its_name():
+    items = read_items(pl.DataFrame({"sku": "a", "label": "Verve"}), ["a"], columns=["text=label"])
+    assert text_fields(items) == [{"item label": ["Verve"]}]
+
+
+def test_pictures_are_found_below_many_items_that_have_none():
+    items = pl.DataFrame({"sku": range(300), "hero": [None] * 200 + ["file:///pictures/a%20b.png"] * 100})
+    assert read_items(items, ["299"])["image"].item() == "/pictures/a b.png"
+
+
+def test_a_password_in_an_image_address_is_refused_without_being_repeated():
+    with pytest.raises(InputError, match="has a password") as refusal:
+        read_items(pl.DataFrame({"sku": "a", "image": "http://bob:hunter2@127.0.0.1/a.png"}), ["a"])
+    assert "hunter2" not in str(refusal.value)

@@ -80,7 +80,7 @@ class TableGrader:
 
 class JudgeGrader:
     def __init__(self, experiment: Experiment, labeller: "Labeller") -> None:
-        self._experiment, self._labeller = experiment, labeller
+        self._experiment, self._labeller, self._has_labels = experiment, labeller, False
         names = experiment.names[experiment.pairs["query_no"].unique()]
         if "query_id" in names.columns:
             texts = names.select(id="query_id", text="query").filter(pl.col("id") != pl.col("text")).unique("id")
@@ -93,7 +93,9 @@ class JudgeGrader:
 
         named = self._experiment.named_pairs(pairs)
         labels = self._labeller.label(named)
-        require_labels(labels)
+        if not self._has_labels:
+            require_labels(labels)
+            self._has_labels = True
         return self._without_a_blinded_arm(pairs, labels).drop(named.columns)
 
     def _without_a_blinded_arm(self, pairs: Indices, labels: pl.DataFrame) -> pl.DataFrame:

@@ -18,6 +18,8 @@ from relgauge.tables.source import Source, name_of
 if TYPE_CHECKING:
     from relgauge.judges.labeller import Labeller
 
+_LEAST_SPREAD = LEAST_DROP / 2  # the standard deviation of two equal groups that far apart
+
 
 class LabelTable:
     guideline = rate = None
@@ -26,7 +28,8 @@ class LabelTable:
         self, source: Source, scale: str | None, texts: pl.DataFrame | None, use: str | None, columns: Sequence[str]
     ) -> None:
         labels, self._scale = read_labels_and_scale(source, scale, columns=columns)
-        self._name, self._grades, self.use = name_of(source), as_grades(labels, self._scale, texts), use or "label"
+        self._name, self._grades = name_of(source), as_grades(labels, self._scale, texts)
+        self.use = use or ("score" if "score" in labels.columns else "label")
         if self.use not in self._grades.columns:
             raise InputError(f"--use score needs a table that `relgauge label` wrote, and {self._name} is not one")
 
@@ -40,9 +43,11 @@ class LabelTable:
         return {"scale": str(self._scale)}
 
     def credentials(self, graded: Graded, figures: dict[str, Any], rng: np.random.Generator) -> dict[str, Any]:
-        grades = self._grades[self.use]
-        vacuous = figures["verdict"] == "no_harm" and figures["pairs_moved"] and grades.min() == grades.max()
-        withheld = "Every label in the table is the same, so no harm could have shown." if vacuous else None
+        grades, withheld = self._grades[self.use].to_numpy(), None
+        if figures["pairs_moved"] and "score" in self._grades.columns and grades.std() < _LEAST_SPREAD:
+            withheld = "The judge that wrote this table gave nearly every pair one grade, so it may be blind."
+        elif figures["pairs_moved"] and figures["verdict"] == "no_harm" and grades.min() == grades.max():
+            withheld = "Every label in the table is the same, so no harm could have shown."
         return {"judge": self._name, "whose": "labels", "validation": None, "sight": None, "withheld": withheld}
 
 

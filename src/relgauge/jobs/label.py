@@ -13,7 +13,7 @@ from relgauge.files import home, replacing
 from relgauge.judges.labeller import CHANCES, Labeller, count_problems, require_labels
 from relgauge.judges.spreading import chosen_judge
 from relgauge.judges.wording import in_words
-from relgauge.options import RAY_HELP
+from relgauge.options import RAY_HELP, not_both
 from relgauge.result import Result
 from relgauge.tables.arms import read_pairs
 from relgauge.tables.queries import read_queries
@@ -89,7 +89,8 @@ def label(
     columns: Annotated[Sequence[str], "your names for columns, as ours=yours"] = (),
 ) -> Labelling:
     """Grade each distinct pair from 1 to 5. A pair that cannot be judged gets a problem, never a grade."""
-    wanted = read_pairs(pairs, columns=columns)
+    not_both(show=show, out=out)
+    wanted = everything = read_pairs(pairs, columns=columns)
     if show is not None:
         if not 1 <= show <= wanted.height:
             raise InputError(f"--show takes the number of a pair, from 1 to {wanted.height:,}")
@@ -103,6 +104,8 @@ def label(
         chosen_judge(judge, ray=ray, guideline=guideline, image_size=image_size, precision=precision) as spec,
         Labeller(spec, items, columns=columns, headers=headers) as labeller,
     ):
+        if show is not None and headers:
+            labeller.check_headers(everything)
         labels = labeller.label(worded)
         shown = None if show is None else _show(labeller, labels)
     require_labels(labels)

@@ -18,9 +18,11 @@ from relgauge.errors import InputError
 from relgauge.judges.choose import read_guideline
 from relgauge.judges.folder import Manifest, read_manifest, write_pairs
 from relgauge.judges.images import Images
+from relgauge.judges.wording import in_words
 from relgauge.options import whole
 from relgauge.result import tell
 from relgauge.tables.labels import read_labels, read_labels_and_scale
+from relgauge.tables.queries import read_queries
 from relgauge.tables.source import Source
 from relgauge.training import processes
 from relgauge.training.bases import choose_base, describe_base, trainer_of
@@ -43,6 +45,7 @@ def train(
         "default, a Qwen3-VL or SmolVLM model, or a text encoder (default: Qwen3-VL with a GPU, else default)",
     ] = None,
     holdout: Annotated[Source | None, "labels to tune and measure on (default: a tenth of the queries)"] = None,
+    queries: Annotated[Source | None, "id and text, for labels that name queries by id"] = None,
     scale: Annotated[str | None, "the lowest and highest label, such as 0-3 (default: the file's, or 1-5)"] = None,
     epochs: Annotated[float | None, "passes over the pairs (default: from their number)"] = None,
     learning_rate: Annotated[float | None, "the peak learning rate (default: from the model)"] = None,
@@ -63,7 +66,9 @@ def train(
     _check_options(target, plain, epochs, learning_rate)
     seed = whole(seed, "--seed", 0, 2**32)
     rows, used_scale = read_labels_and_scale(labels, scale, columns=columns)
-    held_rows = None if holdout is None else read_labels(holdout, used_scale, columns=columns)
+    texts = None if queries is None else read_queries(queries, columns=columns)
+    rows = in_words(rows, texts)
+    held_rows = None if holdout is None else in_words(read_labels(holdout, used_scale, columns=columns), texts)
     text = None if guideline is None else read_guideline(Path(guideline))
     needs_vlm = any([epochs, learning_rate, full, text, image_size, plain, processes.are_several()])
     base = choose_base(needs_vlm=needs_vlm) if base is None else os.fspath(base)

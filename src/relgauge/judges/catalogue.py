@@ -62,6 +62,11 @@ class Catalogue:
         numbered = self._known.select(ids).with_row_index().filter(pl.col("item_id").is_in(items["item_id"].implode()))
         return items.join(numbered, on=ids, how="left", nulls_equal=True, maintain_order="left")["index"]
 
+    def check_headers(self, ids: pl.Series) -> None:
+        if self._images:
+            references = read_items(self._source, ids, columns=self._columns)["image"].drop_nulls()
+            self._images.fetcher.expect(filter(is_url, references))
+
     def digest(self) -> str:
         digest = hashlib.sha256()
         for rows in self._known.select(*_IDS, "key").iter_slices(_ROWS_AT_ONCE):

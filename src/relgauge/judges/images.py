@@ -39,6 +39,8 @@ class Images:
         if reference.startswith("data:"):
             return Sighting(_digest(_inline(reference)), None)
         if not is_url(reference):
+            if "://" in reference:
+                raise ImageProblem("the image is on object storage: give an http(s) address, or a local copy")
             stamp = _file_stamp(Path(reference))
             if last and stamp and last.stamp == stamp:
                 return last

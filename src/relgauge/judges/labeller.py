@@ -92,6 +92,10 @@ class Labeller:
             new=labelled & pl.Series(lacking[asked]),
         )
 
+    def check_headers(self, pairs: pl.DataFrame) -> None:
+        """For judging a few of `pairs`: refuse the headers that judging them all would."""
+        self._catalogue.check_headers(pairs["item_id"])
+
     def rate(self) -> float | None:
         """Pairs a second when this judge last worked on this machine."""
         return self._store.rate()

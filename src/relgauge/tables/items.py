@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
+from urllib.parse import unquote, urlsplit
 
 import polars as pl
 
@@ -20,12 +21,12 @@ if TYPE_CHECKING:
     from relgauge.judges.protocol import Fields
 
 _NOT_FIELDS = {"query", "market", "item_id", "image", "label", "rater", "score"}
-_TITLES = ("title", "name", "product_title", "product_name")
+_TITLES = ("title", "producttitle", "productname", "itemtitle", "itemname", "name")  # the likeliest first
 # Columns about the sale, the record or the rating. They change often, and each change would cost a new label.
 _NOT_CONTENT = re.compile(
-    r"(.*[_. -])?(ids?|sku|gtin|ean|upc|uuid|url|uri|link|path|slug|price|cost|currency|stock|inventory|availability"
+    r"(.*[_. -])?(ids?|sku|gtin|ean|upc|uuid|url|uri|link|slug|price|cost|currency|stock|inventory|availability"
     r"|date|time|timestamp|at|count|score|rank|position|rating|ratings|embedding|vector|image|images|thumbnail|thumb)"
-    r"|remarks?|comments?|price[_. -].*|p[1-5]|query|their .*"
+    r"|(.*(file|image|img|url)[_. -]?)?path|remarks?|comments?|price[_. -].*|p[1-5]|query|their .*"
 )
 _ABOUT_THE_RATING = re.compile(
     r".*(label|comment|note|reason|rationale|explanation|judge|query).*|problem|split|arm|stratum|segment|interest"
@@ -65,7 +66,11 @@ def _with_image_column(table: Table) -> Table:
         raise InputError(f"{table.name} holds pictures as bytes in {stored[0]!r}. Save them as files, and give paths")
     if table.has("image"):
         return table
-    firsts = (head[name].list.first() if head[name].dtype == pl.List else head[name] for name in table.others)
+    samples = (
+        head[name] if head[name].count() else table.collect(table.rows.select(name).drop_nulls().head(100)).to_series()
+        for name in table.others
+    )
+    firsts = (values.list.first() if values.dtype == pl.List else values for values in samples)
     found = [
         values.name
         for values in firsts
@@ -122,6 +127,7 @@ def _loosely(ids: pl.Expr) -> pl.Expr:
 def item_columns(frame: pl.DataFrame, table: Table, folder: str) -> list[pl.Series]:
     """The image, if the table has that column, and each text column that has any text."""
     texts = [_text(frame, table, column) for column in _text_columns(table)]
+    texts = [text.alias(f"item {text.name}") if text.name in _NOT_FIELDS else text for text in texts]
     return ([_images(frame, table, folder)] if table.has("image") else []) + [text for text in texts if text.count()]
 
 
@@ -135,18 +141,19 @@ def _text_columns(table: Table) -> list[str]:
     chosen = [
         column
         for column in table.others
-        if (column in _TITLES or schema[column] in (pl.String, pl.Categorical, pl.Enum, pl.List(pl.String)))
+        if (plain(column) in _TITLES or schema[column] in (pl.String, pl.Categorical, pl.Enum, pl.List(pl.String)))
         and not _NOT_CONTENT.fullmatch(column)
         and not (table.has("label") and _ABOUT_THE_RATING.fullmatch(column))
     ]
     # The title leads, since a judge may cut the end. The file's own order would make a label depend on it.
-    return sorted(chosen, key=lambda column: (column not in _TITLES, "description" not in column, column))
+    places = {title: place for place, title in enumerate(_TITLES)}
+    return sorted(chosen, key=lambda name: (places.get(plain(name), len(places)), "description" not in name, name))
 
 
 def _text(frame: pl.DataFrame, table: Table, column: str) -> pl.Series:
     """Each value is kept or dropped by itself, so that an item reads the same whichever others are read with it."""
     values = _lists_or_text(frame, table, column)
-    if column in _TITLES or "text" in table.renames:
+    if plain(column) in _TITLES or "text" in table.renames:
         return values
     if values.dtype == pl.List:
         values = values.list.filter(~pl.element().str.contains(_NOT_WORDS))
@@ -170,12 +177,19 @@ def _lists_or_text(frame: pl.DataFrame, table: Table, column: str) -> pl.Series:
 def _images(frame: pl.DataFrame, table: Table, folder: str) -> pl.Series:
     values = _lists_or_text(frame, table, "image")
     first = values.list.first() if values.dtype == pl.List else values
+    if first.str.contains(r"^(\w+:)?//[^/?#]*@").any():
+        raise InputError(
+            f"{table.name} has a password in an image's address, from where it would reach run folders and audit "
+            "sheets. Take it out, and send it with --headers 'Authorization: Basic ...'"
+        )
     return pl.Series("image", [_located(reference, folder) if reference else None for reference in first], pl.String)
 
 
 def _located(reference: str, folder: str) -> str | None:
     if reference.lower() in ("nan", "null", "none", "n/a", "na", "\\n"):
         return None
+    if reference.startswith("file://"):
+        return unquote(urlsplit(reference).path)
     if is_url(reference) or reference.startswith("data:"):
         return reference
     if reference.startswith("//"):
