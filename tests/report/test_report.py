@@ -167,7 +167,7 @@ def test_the_page_stays_under_10_mb():
     arms = [pl.DataFrame(rows | {"item_id": np.ravel([rng.permutation(ids)[:40] for _ in queries])}) for _ in range(2)]
     labels = pl.concat(arms).select("query", "item_id").unique(maintain_order=True)
     labels = labels.with_columns(label=rng.integers(1, 6, labels.height))
-    segments = pl.DataFrame({"query": queries} | dict.fromkeys(("one", "two", "three"), queries))
+    segments = pl.DataFrame({"query": queries} | dict.fromkeys("abcdef", queries[:200] * 2))
     relgauge.compare(*arms, labels=labels, items=items, segments=segments, k=40, out="run")
     assert Path("run/report.html").stat().st_size < 10e6
     assert "200 more are in result.json" in Path("run/report.html").read_text(encoding="utf-8")
