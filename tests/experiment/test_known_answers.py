@@ -62,6 +62,8 @@ def test_a_stratified_sample_with_a_finite_population(data):
     sample = schools.select("query", "fpc", stratum="stype", weight="pw")
     result = relgauge.compare(*arms, labels=labels, scale="0-800000", k=1, sample=sample)
     assert (1e6 * result.delta, 1e6 * result.se) == pytest.approx((662.28736, 9.408941), abs=1e-5)
+    with_replacement = relgauge.compare(*arms, labels=labels, scale="0-800000", k=1, sample=sample.drop("fpc"))
+    assert 1e6 * with_replacement.se == pytest.approx(9.536132, abs=1e-5)  # as svy 0.35 gives
 
 
 lists = st.lists(st.sampled_from("abcdefgh"), min_size=1, max_size=6, unique=True)
