@@ -8,11 +8,13 @@ import polars as pl
 
 from relgauge.experiment.comparison import Comparison, Gaps, Heaviest, Segment
 from relgauge.experiment.experiment import Experiment, indices
+from relgauge.experiment.spending import Graded
+from relgauge.judges.problems import count_problems
 from relgauge.stats.arrays import ZERO, Floats, sum_by
 from relgauge.stats.budget import Draw
 from relgauge.stats.effect import PASSING, benjamini_hochberg, effect
 from relgauge.stats.estimator import ALPHA
-from relgauge.stats.measures import Measures, measure_all
+from relgauge.stats.measures import Measures
 from relgauge.stats.rankings import Rankings
 
 Concluded = TypeVar("Concluded", bound=Comparison)
@@ -116,16 +118,17 @@ def finish(results: list[Concluded]) -> list[Concluded]:
 
 
 def count_gaps(experiment: Experiment, labels: pl.DataFrame, unlabelled: str) -> Gaps:
-    problems = labels["problem"].drop_nulls().value_counts().sort("count", "problem", descending=[True, False])
+    problems = count_problems(labels)
     gone = experiment.slots.filter(pl.col("pair").is_in(labels.filter("image_gone")["pair"].cast(pl.UInt32).implode()))
     in_control, in_treatment = (gone.filter(pl.col("treated") == arm)["pair"].n_unique() for arm in (False, True))
-    return Gaps(unlabelled, int(problems["count"].sum()), dict(problems.iter_rows()), in_control, in_treatment)
+    return Gaps(unlabelled, sum(problems.values()), problems, in_control, in_treatment)
 
 
-def per_query_table(experiment: Experiment, grades: Floats) -> pl.DataFrame:
+def per_query_table(graded: Graded) -> pl.DataFrame:
     """Each query's scores where every label that they need is known, and the bounds of its change in any case."""
-    rankings = experiment.rankings
-    measures = measure_all(rankings, experiment.shares, grades)
+    # A budget's measures are estimates. Here a pair that it did not draw is simply unknown.
+    whole = graded if graded.draw is None else replace(graded, draw=None)
+    experiment, grades, rankings, measures = whole.experiment, whole.grades, whole.rankings, whole.measures
     unknown, query = np.isnan(grades)[rankings.pair], rankings.match_query[rankings.match]
 
     def where_known(values: Floats, weights: Floats, absent: np.ndarray) -> pl.Series:

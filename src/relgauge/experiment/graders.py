@@ -8,6 +8,7 @@ import polars as pl
 from relgauge.errors import InputError
 from relgauge.experiment.alignment import by_id, query_keys, refuse_two_markets, require_overlap
 from relgauge.experiment.experiment import Experiment, indices
+from relgauge.judges.problems import require_labels
 from relgauge.judges.wording import in_words
 from relgauge.stats.arrays import Floats, Indices
 from relgauge.stats.metric import LOWEST_GRADE
@@ -89,8 +90,6 @@ class JudgeGrader:
             in_words(names, None)
 
     def grade(self, pairs: Indices) -> pl.DataFrame:
-        from relgauge.judges.labeller import require_labels
-
         named = self._experiment.named_pairs(pairs)
         labels = self._labeller.label(named)
         if not self._has_labels:

@@ -62,7 +62,7 @@ class Terms:
             seed=self.seed,
             inputs=self.hashes | source.inputs() | {"budget": self.budget, "mde": self.mde, "margin": self.margin},
             out=str(folder) if folder else None,
-            per_query=per_query_table(experiment, graded.grades),
+            per_query=per_query_table(graded),
             labels=labels_table(experiment, asked),
         )
         return Judged(result, graded, asked)

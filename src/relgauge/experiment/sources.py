@@ -22,7 +22,7 @@ _LEAST_SPREAD = LEAST_DROP / 2  # the standard deviation of two equal groups tha
 
 
 class LabelTable:
-    guideline = rate = None
+    guideline = None
 
     def __init__(
         self, source: Source, scale: str | None, texts: pl.DataFrame | None, use: str | None, columns: Sequence[str]
@@ -38,6 +38,9 @@ class LabelTable:
 
     def margin(self, asked: float) -> float:
         return asked
+
+    def rate(self) -> float | None:
+        return None
 
     def inputs(self) -> dict[str, Any]:
         return {"scale": str(self._scale)}
@@ -57,7 +60,6 @@ class ModelJudge:
 
         self._labeller, self.use = labeller, use or "score"
         self.guideline = labeller.spec.identity.get("guideline")
-        self.rate = labeller.rate()
         found = find_validation(labeller.spec.fingerprint)
         self._validation = Validated(found.pairs, found.qwk, found.slope, found.fit_to_gate) if found else None
 
@@ -69,11 +71,13 @@ class ModelJudge:
         slope = self._validation.slope if self._validation else None
         return asked if slope is None else asked * min(max(slope, 0.0), 1.0)
 
+    def rate(self) -> float | None:
+        return self._labeller.rate()
+
     def inputs(self) -> dict[str, Any]:
         return {"items": self._labeller.items_digest(), "judge": self._labeller.spec.fingerprint}
 
     def credentials(self, graded: Graded, figures: dict[str, Any], rng: np.random.Generator) -> dict[str, Any]:
-        self.rate = self._labeller.rate()
         judged = not np.isnan(graded.grades).all()
         sight = check_sight(graded.experiment, self._labeller, graded.grades, self.use, rng) if judged else None
         return {

@@ -18,6 +18,7 @@ from relgauge.engines.journal import Journal
 from relgauge.engines.replay import Pace, Replay
 from relgauge.engines.template import Row
 from relgauge.errors import InputError
+from relgauge.experiment.alignment import query_keys
 from relgauge.judges.progress import Progress
 from relgauge.result import Result, tell
 from relgauge.tables.queries import read_requests
@@ -92,7 +93,7 @@ def collect(
 
     server = Engine(engine, options.whole(k, "--k", 1, 10_000))
     searches = read_requests(queries, server.fields, columns=columns)
-    keys: list[str] = [name for name in ("query", "market") if name in searches.columns]
+    keys = query_keys(searches)
     varying = list(dict.fromkeys([*keys, *server.fields]))
     requests = searches[varying].unique(maintain_order=True)
     journal = Journal(repr((server.identity, varying, arm_path.resolve(), bool(items))), fresh=fresh)

@@ -107,6 +107,7 @@ def compare(
             source = ModelJudge(stack.enter_context(Labeller(spec, items, columns=columns, headers=headers)), use)
         terms = Terms(source, budget, wanted_mde, allowed_drop, ALPHA / len(built), unlabelled, seed, hashes)
         judged = [terms.judge(name, *built[name], own) for name, own in zip(built, folders, strict=True)]
+        rate = source.rate()
 
     results = finish([one.result for one in judged])
     together = Comparisons(all(result.passed for result in results), results, str(folder) if folder else None)
@@ -116,7 +117,7 @@ def compare(
         for result, one in zip(results, judged, strict=True):
             ids = one.graded.experiment.pairs["item_id"].unique()
             snapshot = None if items is None else read_items(items, ids, columns=columns)
-            run = write_run(result, one.graded, one.labels, snapshot, source.guideline, source.rate)
+            run = write_run(result, one.graded, one.labels, snapshot, source.guideline, rate)
             write_pages(result, run, headers)
         if len(results) > 1:
             write_overview(folder, together)

@@ -67,7 +67,7 @@ def correct(
         gaps=Gaps("bound", len(lacking), {problem: n for problem, n in problems.items() if n}, 0, 0),
         inputs=judged["inputs"] | {"human": digest(labels), "audit_seed": plan.seed},
         out=str(opened.folder),
-        per_query=per_query_table(experiment, opened.graded.grades),
+        per_query=per_query_table(opened.graded),
         labels=labels,
         uncorrected=JudgesAnswer(*(judged[name] for name in ("delta", "ci_low", "ci_high", "lift", "verdict"))),
         bias=Interval(bias.delta, bias.ci_low, bias.ci_high),

@@ -10,7 +10,8 @@ import polars as pl
 
 from relgauge.errors import InputError
 from relgauge.files import home, replacing
-from relgauge.judges.labeller import CHANCES, Labeller, count_problems, require_labels
+from relgauge.judges.labeller import CHANCES, Labeller
+from relgauge.judges.problems import count_problems, require_labels
 from relgauge.judges.spreading import chosen_judge
 from relgauge.judges.wording import in_words
 from relgauge.options import RAY_HELP, not_both

@@ -10,7 +10,8 @@ from relgauge.errors import InputError
 from relgauge.experiment.alignment import query_keys
 from relgauge.judges.choose import trained_folder
 from relgauge.judges.folder import trained_on
-from relgauge.judges.labeller import Labeller, count_problems, require_labels
+from relgauge.judges.labeller import Labeller
+from relgauge.judges.problems import count_problems, require_labels
 from relgauge.judges.protocol import JudgeSpec
 from relgauge.judges.wording import in_words
 from relgauge.stats.arrays import Floats

@@ -9,6 +9,7 @@ import polars as pl
 from relgauge.experiment.conclusion import per_query_table
 from relgauge.experiment.experiment import Experiment, indices
 from relgauge.experiment.graders import TableGrader
+from relgauge.experiment.spending import Graded
 from relgauge.judges.wording import with_texts
 from relgauge.report.numbers import counted
 from relgauge.stats import agreement
@@ -39,7 +40,7 @@ class Arms:
 
     def scores(self, grades: Floats) -> Floats:
         """[query, SCORES], from a grade for each of people's pairs."""
-        return per_query_table(self.experiment, np.r_[grades, np.nan][self._rows]).select(SCORES).to_numpy()
+        return per_query_table(Graded(self.experiment, np.r_[grades, np.nan][self._rows])).select(SCORES).to_numpy()
 
     def queries_of(self, pairs: Mask) -> Mask:
         return np.r_[pairs, False][self._row_of_query]
