@@ -4,6 +4,7 @@ import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 
 import platformdirs
@@ -14,6 +15,11 @@ def home() -> Path:
     folder = Path(os.environ.get("RELGAUGE_HOME") or platformdirs.user_cache_dir("relgauge")).expanduser()
     folder.mkdir(parents=True, exist_ok=True)
     return folder
+
+
+def spare_name(path: Path) -> Path:
+    """Where to keep a file that is about to be replaced: `audit-before-1.csv` for `audit.csv`, then `-2`."""
+    return next(name for n in count(1) if not (name := path.with_stem(f"{path.stem}-before-{n}")).exists())
 
 
 @contextmanager

@@ -8,7 +8,6 @@ import json
 import os
 from collections.abc import Collection
 from datetime import UTC, datetime
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ import polars as pl
 
 from relgauge.errors import InputError
 from relgauge.experiment.run import Run
-from relgauge.files import replacing
+from relgauge.files import replacing, spare_name
 from relgauge.result import tell
 from relgauge.tables.write import write_table
 
@@ -40,7 +39,7 @@ def copy_labels(folder: Path, answers: Collection[Answer]) -> None:
     if labels.is_empty() and not ours.exists():
         return
     if path.exists() and not (ours.exists() and path.read_bytes() == ours.read_bytes()):
-        aside = next(name for n in count(1) if not (name := folder / f"human-before-{n}.csv").exists())
+        aside = spare_name(path)
         path.rename(aside)
         tell(f"{path} was written or changed elsewhere, and is kept as {aside}.")
     with replacing(ours) as draft, replacing(path) as copy:

@@ -4,7 +4,6 @@ import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +14,7 @@ from relgauge.experiment.answers import read_answers
 from relgauge.experiment.auditing import AuditPlan
 from relgauge.experiment.graders import TableGrader, as_grades
 from relgauge.experiment.run import Run
+from relgauge.files import spare_name
 from relgauge.stats.arrays import Floats, Mask
 from relgauge.tables.labels import GRADES, Scale, read_labels_and_scale
 from relgauge.tables.numbers import with_numbers
@@ -55,7 +55,7 @@ def write_sheet(plan: AuditPlan) -> Path | None:
         sheet = sheet.join(shown, on=keys, how="left", maintain_order="left") if shown.width else sheet
     if path.exists():
         sheet = _with_earlier_entries(sheet, path)
-        earlier = next(name for n in count(1) if not (name := path.with_name(f"audit-before-{n}.csv")).exists())
+        earlier = spare_name(path)
         earlier.write_bytes(path.read_bytes())
     write_table(sheet, path, bom=True)
     return earlier
