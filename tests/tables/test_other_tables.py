@@ -37,6 +37,14 @@ def test_labels_that_are_words(save):
 def test_a_judges_label_that_was_edited_replaces_its_score(save):
     file = save("query,item_id,label,score,p1,p2,p3,p4,p5\nq,a,5,4.8,0,0,0,.2,.8\nq,b,1,4.8,0,0,0,.2,.8\n")
     assert read_labels(file)["score"].to_list() == [4.8, 1]
+    assert read_labels(file, "0-8").select("label", "score").rows() == [(8, pytest.approx(7.6)), (0, 0)]
+
+
+def test_a_trained_judges_label_is_edited_only_if_it_differs_from_its_copy(save):
+    rows = "q,a,5,4.4,0,0,0,.6,.4,5\nq,b,4,4.4,0,0,0,.6,.4,5\nq,c,1,4.4,0,0,0,.6,.4,\n"
+    labels = read_labels(save("query,item_id,label,score,p1,p2,p3,p4,p5,as_judged\n" + rows))
+    assert labels.select("label", "score").rows() == [(5, 4.4), (4, 4), (1, 1)]
+    assert labels.columns == ["query", "item_id", "label", "score"]
 
 
 def test_items_give_the_wanted_rows_their_words_and_their_picture(save):

@@ -23,6 +23,7 @@ from relgauge.judges.folder import read_manifest, trained_on
 from relgauge.judges.protocol import Case
 from relgauge.judges.vlm.reader import Reader
 from relgauge.judges.vlm.wording import Wording
+from relgauge.tables.labels import read_labels
 from relgauge.training.vlm import fit, lessons
 from relgauge.training.vlm.optimiser import Optimiser
 
@@ -70,6 +71,23 @@ def test_it_learns_a_task_that_needs_the_picture(trained, colours):
     assert labels["label"].to_list() == (pl.read_csv(colours / "holdout.csv")["label"] * 4 // 3 + 1).to_list()
     assert trained_on(folder / "judge", [("red", "0"), ("red", "35")]).tolist() == [True, False]
     assert sorted(path.name for path in folder.glob("*") if path.name != "home") == ["judge", "merged"]
+
+
+def test_the_labels_that_are_written_are_those_that_are_validated(trained, colours, tmp_path):
+    judge = shutil.copytree(trained[-1] / "judge", tmp_path / "judge")
+    stored = json.loads((judge / "relgauge.json").read_text())
+    stored["stretch"] |= {"centre": 9.0, "factor": 1.5}  # so that no label is the likeliest grade by chance
+    (judge / "relgauge.json").write_text(json.dumps(stored))
+    labels = relgauge.label(colours / "holdout.csv", items=colours / "items.csv", judge=judge, out="judged.csv").labels
+    assert set(labels["label"]) <= {1, 2, 4} and labels["score"].max() > 4.5
+    assert read_labels("judged.csv")["score"].max() > 4.5
+    found = relgauge.validate(colours / "holdout.csv", judge=judge, items=colours / "items.csv", scale="0-3").judges[0]
+    assert np.sum(found.confusion, axis=0).tolist() == [(labels["label"] == grade).sum() for grade in (1, 2, 4, 5)]
+
+    del stored["stretch"]  # as the first release wrote it
+    (judge / "relgauge.json").write_text(json.dumps(stored))
+    labels = relgauge.label(colours / "holdout.csv", items=colours / "items.csv", judge=judge).labels
+    assert set(labels["label"]) == {1, 5} and labels.columns[-1] == "p5"
 
 
 def test_a_moved_judge_gives_the_logits_that_training_ended_with(trained, tmp_path):

@@ -48,9 +48,7 @@ def compare(
     margin: Annotated[str | float, "the drop in relevance that still counts as no harm"] = "0.5%",
     absent: Annotated[Literal["bound", "empty", "skip"], "what a query that an arm lacks means"] = "bound",
     unlabelled: Annotated[Literal["bound", "lowest"], "what a pair with no label counts as"] = "bound",
-    use: Annotated[
-        Literal["score", "label"] | None, "a judge's expected score (the default) or likeliest label"
-    ] = None,
+    use: Annotated[Literal["score", "label"] | None, "a judge's expected score (the default) or its label"] = None,
     arms: Annotated[Sequence[str], "in one table of all arms: the control's name, then the treatments'"] = (),
     gate: Annotated[bool, "exit with 3 unless the verdict is improved or no_harm and no segment is harmed"] = False,
     seed: Annotated[int, "for every random choice"] = 0,

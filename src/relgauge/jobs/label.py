@@ -17,6 +17,7 @@ from relgauge.judges.wording import in_words
 from relgauge.options import RAY_HELP, not_both
 from relgauge.result import Result
 from relgauge.tables.arms import read_pairs
+from relgauge.tables.labels import AS_JUDGED
 from relgauge.tables.queries import read_queries
 from relgauge.tables.source import Source
 from relgauge.tables.write import check_writable, refuse_replacing, write_table
@@ -111,7 +112,8 @@ def label(
         shown = None if show is None else _show(labeller, labels)
     require_labels(labels)
     problems = count_problems(labels)
-    table = wanted.hstack(labels.select("label", "score", *CHANCES, *(["problem"] if problems else [])))
+    added = [*([pl.col("label").alias(AS_JUDGED)] if spec.stretch else []), *(["problem"] if problems else [])]
+    table = wanted.hstack(labels.select("label", "score", *CHANCES, *added))
     if out is not None:
         write_table(table.with_columns(pl.col("score", *CHANCES).round(6)), out)
     return Labelling(

@@ -16,8 +16,9 @@ import numpy as np
 
 from relgauge.errors import InputError
 from relgauge.judges.choose import read_guideline
-from relgauge.judges.folder import Manifest, read_manifest, write_pairs
+from relgauge.judges.folder import Manifest, level_chances, read_manifest, write_pairs
 from relgauge.judges.images import Images
+from relgauge.judges.stretch import Stretch
 from relgauge.judges.wording import in_words
 from relgauge.options import whole
 from relgauge.result import tell
@@ -128,6 +129,7 @@ def _finish(task: Task, fitted: Fitted, kind: str, scale: str, job: str, left_ou
         raise InputError("training diverged: run again with a lower --learning-rate")
     base, targets = task.options.base, task.held_out.targets
     temperature = fit_temperature(fitted.logits, targets)
+    stretch = Stretch.of(level_chances(fitted.logits / temperature))
     card = Training(
         out="FOLDER",
         kind=kind,
@@ -136,14 +138,14 @@ def _finish(task: Task, fitted: Fitted, kind: str, scale: str, job: str, left_ou
         pairs=len(task.training),
         held_out=len(task.held_out),
         left_out=left_out,
-        **held_out_figures(fitted.logits / temperature, targets),
+        **held_out_figures(fitted.logits / temperature, targets, stretch),
         temperature=temperature,
         seconds=round(took, 1),
         notes=fitted.notes,
     )
     write_pairs(task.folder, task.training.table.select("query", "item_id").iter_rows())
     (task.folder / "README.md").write_text("# A relgauge judge\n\n" + card.summary().replace("\n", "\n\n"), "utf-8")
-    about = fitted.guideline, fitted.image_size, fitted.settings, card.to_dict(), job
+    about = fitted.guideline, fitted.image_size, fitted.settings, card.to_dict(), job, stretch
     Manifest(kind, base, scale, task.training.levels, temperature, *about).write(task.folder)
 
 

@@ -44,7 +44,7 @@ def validate(
     queries: Annotated[Source | None, "id and text, for files that name queries by id"] = None,
     scale: Annotated[str | None, "the lowest and highest of people's labels (default: the file's, or 1-5)"] = None,
     judged_scale: Annotated[str | None, "that of --judged, if it differs and `label` did not write them"] = None,
-    use: Annotated[Literal["score", "label"], "for sDCG, a judge's expected score or its likeliest label"] = "score",
+    use: Annotated[Literal["score", "label"], "for sDCG, a judge's expected score or its label"] = "score",
     seed: Annotated[int, "for the resampling of queries"] = 0,
     out: Annotated[str | Path | None, "an HTML file for the report, or a folder for it and the JSON"] = None,
     guideline: Annotated[str | Path | None, "a text file that tells a VLM judge what the five grades mean"] = None,

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from safetensors.numpy import load_file, save_file
 
 from relgauge.errors import InputError
 from relgauge.judges.protocol import JudgeSpec
+from relgauge.judges.stretch import Stretch
 
 FORMAT = 1
 MANIFEST = "relgauge.json"
@@ -40,6 +41,7 @@ class Manifest:
     settings: dict[str, Any]  # whatever else this kind needs in order to load
     card: dict[str, Any]  # what `train` reported
     job: str = ""  # a hash of the training's inputs
+    stretch: Stretch | None = None
 
     def chances(self, logits: ArrayLike) -> NDArray[np.float32]:
         return grade_chances(np.asarray(logits) / self.temperature)
@@ -74,6 +76,7 @@ def read_manifest(folder: Path) -> Manifest:
         stored = json.loads((folder / MANIFEST).read_bytes())
         if stored["format"] > FORMAT or stored["kind"] not in _READERS:
             raise InputError(f"the judge {folder} was trained by a later release of relgauge: upgrade to use it")
+        stored["stretch"] = stored.get("stretch") and Stretch(**stored["stretch"])
         return Manifest(**{field.name: stored[field.name] for field in fields(Manifest)})
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{folder / MANIFEST} is damaged ({error!r}): copy the judge's folder again") from None
@@ -81,7 +84,8 @@ def read_manifest(folder: Path) -> Manifest:
 
 def trained_spec(name: str, folder: Path, precision: str | None = None) -> JudgeSpec:
     manifest = read_manifest(folder)
-    return import_module(_READERS[manifest.kind]).trained_spec(name, folder, manifest, precision)
+    spec = import_module(_READERS[manifest.kind]).trained_spec(name, folder, manifest, precision)
+    return replace(spec, stretch=manifest.stretch)
 
 
 def write_pairs(folder: Path, trained: Iterable[tuple[str, str]]) -> None:

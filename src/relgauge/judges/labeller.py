@@ -82,7 +82,7 @@ class Labeller:
         )
         problems = items["problem"].gather(item_rows[~labelled]).fill_null(failures)
         return pairs.with_columns(
-            pl.when(labelled).then(pl.Series(chances.argmax(axis=1)[asked] + 1)).alias("label"),
+            pl.when(labelled).then(pl.Series(self._labels(chances)[asked])).alias("label"),
             grades.select(
                 score=(sum(pl.col(n).cast(pl.Float64) * at for at, n in enumerate(CHANCES)) + pl.lit(1)).clip(1, 5)
             )["score"],
@@ -117,6 +117,11 @@ class Labeller:
         if self._judge is None:
             self._judge = self.spec.load()
         return self._judge
+
+    def _labels(self, chances: NDArray[np.float32]) -> NDArray[np.int64]:
+        if self.spec.stretch is None:
+            return chances.argmax(axis=1) + 1
+        return self.spec.stretch.label(np.nan_to_num(chances @ np.arange(1.0, 6)))
 
     def _judge_all(self, questions: Questions, lacking: Rows, chances: NDArray[np.float32]) -> dict[int, str]:
         """Fill in `chances`, and return the problem of each question whose image cannot be decoded."""

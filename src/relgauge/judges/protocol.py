@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from relgauge.judges.stretch import Stretch
+
 if TYPE_CHECKING:
     from PIL.Image import Image
 
@@ -54,6 +56,7 @@ class JudgeSpec:
     identity: Mapping[str, Any]  # everything that changes a label, as JSON values
     load: Callable[[], Judge] = field(repr=False)
     image_size: int | None = None  # the most pixels a side that the judge needs; None if it looks at no picture
+    stretch: Stretch | None = None  # with none, the label is the likeliest grade
 
     @property
     def fingerprint(self) -> str:

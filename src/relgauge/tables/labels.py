@@ -17,6 +17,7 @@ from relgauge.tables.table import Table, open_table
 from relgauge.tables.values import as_text, with_keys, with_queries
 
 _PROBABILITIES = [f"p{grade}" for grade in range(1, 6)]
+AS_JUDGED = "as_judged"  # a copy of the label, from a judge whose label need not be its likeliest grade
 
 
 @dataclass(frozen=True)
@@ -41,10 +42,10 @@ class Scale:
 
     def to_grades(self, labels: Any) -> Any:
         """Labels on this scale (a number, an array or a Polars expression) onto 1 to 5."""
-        return 1 + 4 * (labels - self.low) / (self.high - self.low)
+        return (labels - self.low) * 4 / (self.high - self.low) + 1  # an expression takes its first term's name
 
     def from_grades(self, grades: Any) -> Any:
-        return self.low + (grades - 1) * (self.high - self.low) / 4
+        return (grades - 1) * (self.high - self.low) / 4 + self.low
 
     def __str__(self) -> str:
         return ",".join(self.words) or f"{self.low:g}-{self.high:g}"
@@ -100,8 +101,10 @@ def _with_scores(frame: pl.DataFrame, table: Table, scale: Scale) -> pl.DataFram
         frame = with_numbers(frame, table, column)
     label = pl.col("label")
     chosen = pl.coalesce(pl.when(label == grade).then(name) for grade, name in enumerate(_PROBABILITIES, 1))
-    # A label that is not the judge's likeliest grade was edited by hand, and the score is no longer its score.
+    # A label that is not the one that the judge gave was edited by hand, and the score is no longer its score.
     edited = chosen < pl.max_horizontal(_PROBABILITIES) - 1e-3
+    if AS_JUDGED in table.others:
+        frame, edited = with_numbers(frame, table, AS_JUDGED), pl.coalesce(label != pl.col(AS_JUDGED), edited)
     frame = frame.with_columns(score=pl.when(edited).then(label).otherwise(pl.coalesce("score", label)))
     table.refuse(frame, ~pl.col("score").is_between(1 - 1e-3, 5 + 1e-3), "score {score} is outside the scale 1-5")
     return frame if scale == GRADES else frame.with_columns(scale.from_grades(pl.col("label", "score")))

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relgauge.judges.folder import level_chances
+from relgauge.judges.stretch import Stretch
 from relgauge.result import Result
 from relgauge.stats.agreement import qwk, tau_c
 from relgauge.training.calibration import cross_entropy
@@ -46,10 +47,10 @@ class Training(Result):
         )
 
 
-def held_out_figures(logits: NDArray[np.floating], targets: NDArray[np.floating]) -> dict[str, Any]:
-    """The judge's label is the level nearest its score, and people's is their median."""
-    scores = level_chances(logits) @ np.arange(targets.shape[1])
-    human, judged = (targets.cumsum(axis=1) < 0.5 - 1e-6).sum(axis=1), scores.round()
+def held_out_figures(logits: NDArray[np.floating], targets: NDArray[np.floating], stretch: Stretch) -> dict[str, Any]:
+    """People's level is their median."""
+    scores = level_chances(logits) @ np.linspace(1, 5, targets.shape[1])
+    human, judged = (targets.cumsum(axis=1) < 0.5 - 1e-6).sum(axis=1), stretch.level(scores)
     return {
         "accuracy": float((human == judged).mean()),
         "within_one": float((abs(human - judged) <= 1).mean()),

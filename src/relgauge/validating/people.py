@@ -10,6 +10,7 @@ from relgauge.errors import InputError
 from relgauge.experiment.alignment import query_keys, refuse_two_markets, require_overlap
 from relgauge.experiment.build import NO_SEGMENT
 from relgauge.experiment.experiment import indices
+from relgauge.judges.stretch import nearest_level
 from relgauge.stats.agreement import among_raters, pair_figures
 from relgauge.stats.arrays import Floats, Indices, Mask
 from relgauge.stats.popularity import CLASSES
@@ -39,7 +40,7 @@ class People:
 
     def level_of(self, grades: Floats) -> Indices:
         """The level of people's scale, from 0, that is nearest each grade."""
-        return np.floor((grades - 1) / 4 * (self.levels - 1) + 0.5 + 1e-9).astype(np.int64)
+        return nearest_level(grades, self.levels)
 
     @cached_property
     def level_values(self) -> list[float]:

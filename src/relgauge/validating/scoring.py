@@ -60,8 +60,7 @@ class Panel:
     def judge(self, opinions: Opinions) -> tuple[Judged, Floats | None]:
         """Also gives the judge's scores of each of the arms' queries."""
         people, known = self.people, np.isfinite(opinions.label)
-        # Off our own five grades, the likeliest grade may lie between two levels, and the score says more.
-        level = people.level_of(np.nan_to_num(opinions.label if people.levels == 5 else opinions.score, nan=1))
+        level = opinions.level
         scores = self.arms.scores(getattr(opinions, self.use)) if self.arms else None
 
         def figures(rows: Mask) -> dict[str, Any]:

@@ -1,0 +1,48 @@
+"""A trained judge's label. Nothing here imports torch."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from relgauge.stats.arrays import Floats, Indices
+
+_MOST = 2.0  # beyond it, a judge that knows little would only have its noise enlarged
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Expected scores crowd towards their mean, so the nearest or likeliest level is too seldom a rare one.
+
+    Stretched until they spread as widely as the labels do, they give about the best QWK that they can.
+    """
+
+    levels: int
+    centre: float  # a grade
+    factor: float
+
+    @classmethod
+    def of(cls, chances: NDArray[np.floating]) -> "Stretch":
+        """From calibrated probabilities of levels, which say how widely the labels spread."""
+        grades = np.linspace(1, 5, chances.shape[1])
+        scores = chances @ grades
+        of_labels = chances.mean(axis=0) @ (grades - scores.mean()) ** 2
+        factor = np.sqrt(of_labels / max(scores.var(), 1e-12)).clip(1, _MOST)
+        return cls(chances.shape[1], float(scores.mean()), float(factor))
+
+    def level(self, scores: Floats) -> Indices:
+        """From 0."""
+        return nearest_level(self._stretched(scores), self.levels)
+
+    def label(self, scores: Floats) -> Indices:
+        """The grade that is nearest the level. With over five levels, simply the nearest grade."""
+        grades = self._stretched(scores) if self.levels > 5 else np.linspace(1, 5, self.levels)[self.level(scores)]
+        return 1 + nearest_level(grades, 5)
+
+    def _stretched(self, scores: Floats) -> Floats:
+        return (self.centre + self.factor * (scores - self.centre)).clip(1, 5)
+
+
+def nearest_level(grades: Floats, levels: int) -> Indices:
+    """Of that many, counted from 0 and evenly spaced over the grades."""
+    return np.floor((grades - 1) / 4 * (levels - 1) + 0.5 + 1e-9).astype(np.int64)
