@@ -1,7 +1,7 @@
 """The default judge against its three models run plainly in transformers: python benchmarks/default_judge.py DATA
 
-Both sides use bfloat16, start with no cache, and read each distinct picture and query once. Loading and image decoding
-are not timed. The plain side sorts texts by length, and gets the best of three batch sizes.
+Both sides start with no cache, and read each distinct picture and query once. Loading and image decoding are not
+timed. The plain side is in bfloat16, sorts texts by length, and gets the best of three batch sizes.
 """
 
 import os
@@ -28,6 +28,7 @@ from relgauge.tables.items import read_items, text_fields
 from relgauge.tables.labels import read_labels
 
 BATCH_SIZES = 8, 16, 32
+PRECISIONS = "bfloat16", "int8"
 
 
 def read_cases(folder: Path, count: int) -> list[Case]:
@@ -81,22 +82,26 @@ def seconds(work: Callable[..., object], *inputs: object) -> float:
 
 @torch.inference_mode()
 def main(data: Path) -> None:
-    models, rows = Models("bfloat16"), []
+    models, rows = {precision: Models(precision) for precision in PRECISIONS}, []
 
-    def ours(cases: list[Case]) -> None:
-        models.features.clear()
-        for batch in batches(cases, *models.batch_sizes()):
-            models.signals(batch)
+    def ours(cases: list[Case], precision: str) -> None:
+        models[precision].features.clear()
+        for batch in batches(cases, *models[precision].batch_sizes()):
+            models[precision].signals(batch)
 
     for name, count, make_plain in (("flickr", 24, plain_photos), ("products", 768, plain_text)):
         cases, plain = read_cases(data / name, count), make_plain()
         pairs = sum(len(case.queries) for case in cases)
-        ours(cases[: count // 6])
+        for precision in PRECISIONS:
+            ours(cases[: count // 6], precision)
         plain(cases[: count // 6], 8)
-        our_time = np.median([seconds(ours, cases) for _ in BATCH_SIZES])
-        plain_time = min(seconds(plain, cases, size) for size in BATCH_SIZES)
-        rows.append((name, pairs, round(pairs / our_time, 1), round(pairs / plain_time, 1), plain_time / our_time))
-    print(pl.DataFrame(rows, ["data", "pairs", "ours a second", "plain a second", "ratio"], orient="row"))
+        rounds = np.array(
+            [[seconds(plain, cases, n), *(seconds(ours, cases, p) for p in PRECISIONS)] for n in BATCH_SIZES]
+        )
+        plain_time = rounds[:, 0].min()
+        for precision, time_taken in zip(PRECISIONS, np.median(rounds[:, 1:], axis=0), strict=True):
+            rows.append((name, precision, pairs, pairs / time_taken, pairs / plain_time, plain_time / time_taken))
+    print(pl.DataFrame(rows, ["data", "precision", "pairs", "ours a second", "plain a second", "ratio"], orient="row"))
 
 
 if __name__ == "__main__":

@@ -43,7 +43,7 @@ PAIRS_A_STEP, LEARNING_RATE = 32, 4e-4
 
 
 def ours(setup: Setup, examples: Examples, epochs: float, scratch: Path) -> float:
-    student = Student(load_reader(load_model(setup), setup), examples.levels, full=False)
+    student = Student(load_reader(load_model(setup), setup), examples.levels, setup.precision, full=False)
     started = time.perf_counter()
     held_out = replace(examples, table=examples.table.gather_every(10))
     training, checking = (Lessons(student.reader, part, scratch / "features") for part in (examples, held_out))

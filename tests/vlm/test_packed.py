@@ -9,9 +9,11 @@ from tiny_vlms import picture, plain_qwen_logits
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from relgauge.errors import InputError
+from relgauge.judges.linear import is_packable
 from relgauge.judges.protocol import Case
 from relgauge.judges.vlm import kernels
-from relgauge.judges.vlm.packing import BLOCK, Branch, pack
+from relgauge.judges.vlm.attention import BLOCK
+from relgauge.judges.vlm.packing import Branch, pack
 from relgauge.judges.vlm.room import Room
 from relgauge.judges.vlm.spec import vlm_spec
 from relgauge.judges.weights import locate
@@ -96,14 +98,14 @@ def test_a_token_sees_exactly_its_own_prompt(trunk, items):
     for item, (length, queries) in enumerate(items):
         branches.append(Branch([0] * length, [[0] * size for size in queries]))
         paths += [(item,)] * length + [(item, query) for query, size in enumerate(queries) for _ in range(size)]
-    packed = pack([0] * trunk, branches, trunk_is_known=False, device="cpu")
+    packed = pack([0] * trunk, branches, trunk_is_known=False, like=torch.empty(0))
     for token in range(0, len(paths), 7):
-        seen = packed.keys[token // BLOCK][packed.visible[token // BLOCK, token % BLOCK]].tolist()
+        seen = packed.sight.keys[token // BLOCK][packed.sight.mask[token // BLOCK, token % BLOCK] == 0].tolist()
         assert seen == [n for n in range(token + 1) if paths[token][: len(paths[n])] == paths[n]]
         assert packed.positions[0, token] == len(seen) - 1
 
 
-@pytest.mark.skipif(not kernels.is_supported(torch.nn.Linear(1, 1).bfloat16()), reason="needs bfloat16 in oneDNN")
+@pytest.mark.skipif(not is_packable(torch.empty(0).bfloat16()), reason="needs bfloat16 in oneDNN")
 @pytest.mark.parametrize("offset", [0, 25, -25, 400, -400])
 def test_the_vision_attention_holds_for_extreme_scores(offset):
     query, key, value = torch.randn(3, 2, 80, 16, generator=torch.Generator().manual_seed(0)).bfloat16()

@@ -13,8 +13,8 @@ from relgauge.errors import InputError
 if TYPE_CHECKING:
     import torch
 
-Precision = Literal["float32", "bfloat16", "float16"]
-"""Each is the name of a torch number type."""
+Precision = Literal["float32", "bfloat16", "float16", "int8", "float8"]
+EIGHT_BITS = "int8", "float8"  # in the linear layers alone
 
 
 def choose_precision(asked: str | None = None) -> Precision:
@@ -35,15 +35,23 @@ def choose_device() -> "torch.device":
 def number_type(precision: str) -> "torch.dtype":
     import torch
 
-    return getattr(torch, precision)
+    if precision == "int8":
+        return torch.bfloat16 if cpu_has_bfloat16() else torch.float32
+    return torch.bfloat16 if precision == "float8" else getattr(torch, precision)
+
+
+def cpu_has_bfloat16() -> bool:
+    """Without these instructions bfloat16 is emulated, and several times slower than float32."""
+    return _cpu_has("avx512_bf16|amx_bf16")
+
+
+def cpu_has_int8() -> bool:
+    return _cpu_has("avx512_vnni|avx_vnni")
 
 
 @cache
-def cpu_has_bfloat16() -> bool:
-    """Without these instructions bfloat16 is emulated, and several times slower than float32."""
-    if platform.system() != "Linux":
-        return False
-    return re.search(r"\b(avx512_bf16|amx_bf16)\b", Path("/proc/cpuinfo").read_text()) is not None
+def _cpu_has(flags: str) -> bool:
+    return platform.system() == "Linux" and bool(re.search(rf"\b({flags})\b", Path("/proc/cpuinfo").read_text()))
 
 
 def has_cuda() -> bool:

@@ -14,9 +14,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from relgauge.judges.hardware import choose_device, number_type
+from relgauge.judges.linear import frozen_linear, require_hardware
 from relgauge.judges.vlm.workers import Workers
 
 Member = TypeVar("Member")
+Linear = Callable[[Tensor], Tensor]
 _CPU_TOKENS, _GPU_TOKENS = 800, 32_768  # on a CPU, a chunk's activations should stay in the cache
 
 
@@ -24,7 +26,8 @@ class Runner:
     """Where and in which number type the models run."""
 
     def __init__(self, precision: str) -> None:
-        self.device, self.dtype = choose_device(), number_type(precision)
+        self.precision, self.device, self.dtype = precision, choose_device(), number_type(precision)
+        require_hardware(precision, self.device)
         self.on_cpu = self.device.type == "cpu"
         self._workers = Workers(self.device)
 
@@ -45,20 +48,6 @@ class Runner:
         return filter(None, chunks)
 
 
-class Linear:
-    def __init__(self, weight: Tensor, bias: Tensor, gelu: str | None = None) -> None:
-        self._bias, self._gelu = bias, gelu
-        self._fused = weight.is_cpu and weight.dtype == torch.bfloat16 and _has_bfloat16_kernels()
-        self._weight = torch.ops.mkldnn._reorder_linear_weight(weight, _CPU_TOKENS) if self._fused else weight
-
-    def __call__(self, inputs: Tensor) -> Tensor:
-        if self._fused:
-            ending = "gelu" if self._gelu else "none"
-            return torch.ops.mkldnn._linear_pointwise(inputs, self._weight, self._bias, ending, [], self._gelu or "")
-        outputs = functional.linear(inputs, self._weight, self._bias)
-        return functional.gelu(outputs, approximate=self._gelu) if self._gelu else outputs
-
-
 class Weights:
     """One safetensors file. Only what is asked for is read."""
 
@@ -72,9 +61,11 @@ class Weights:
     def place(self, tensor: Tensor) -> Tensor:
         return tensor.to(self._runner.device, self._runner.dtype)
 
-    def linear(self, name: str, gelu: str | None = None) -> Linear:
+    def linear(self, name: str, gelu: str | None = None, *, after_gelu: bool = False, exact: bool = False) -> Linear:
+        """An `exact` one is never rounded to eight bits: it is too small a part of the work to gain by that."""
         weight, bias = self.mapped(f"{name}.weight").flatten(1), self.mapped(f"{name}.bias")
-        return Linear(self.place(weight), self.place(bias), gelu)
+        precision = "" if exact else self._runner.precision
+        return frozen_linear(self.place(weight), self.place(bias), precision, gelu=gelu, after_gelu=after_gelu)
 
     def attention(self, query: str, key: str, value: str, heads: int) -> Linear:
         """The three projections as one, with the scores' scale taken into the query's."""
@@ -83,7 +74,7 @@ class Weights:
             torch.cat([self.place(self.mapped(f"{name}.{part}") * scale) for name, scale in scales.items()])
             for part in ("weight", "bias")
         )
-        return Linear(weight, bias)
+        return frozen_linear(weight, bias, self._runner.precision)
 
     def norm(self, name: str) -> Callable[[Tensor], Tensor]:
         weight, bias = (self.place(self.mapped(f"{name}.{part}")) for part in ("weight", "bias"))
@@ -143,7 +134,3 @@ def encode(layers: Sequence[Layer], tokens: Tensor, runs: Sequence[Run], only: s
 
 def _joined(parts: list[Tensor]) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(parts)
-
-
-def _has_bfloat16_kernels() -> bool:
-    return torch.backends.mkldnn.is_available() and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())

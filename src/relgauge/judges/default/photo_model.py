@@ -29,9 +29,9 @@ class PhotoModel:
         self._text_layers = _layers(weights, "text_model")
         self._text_norm, self._text_head = (
             weights.norm("text_model.final_layer_norm"),
-            weights.linear("text_model.head"),
+            weights.linear("text_model.head", exact=True),
         )
-        self._patches = weights.linear("vision_model.embeddings.patch_embedding")
+        self._patches = weights.linear("vision_model.embeddings.patch_embedding", exact=True)
         self._patch_places = weights.place(weights.mapped("vision_model.embeddings.position_embedding.weight"))
         self._vision_layers = _layers(weights, "vision_model")
         self._vision_norm, self._pool = weights.norm("vision_model.post_layernorm"), _Pool(weights)
@@ -70,8 +70,12 @@ class _Pool:
         self._probes = weights.place(probes).float()
         self._to_value = weights.place(to_value).float().unflatten(0, (_HEADS, -1))
         self._value_bias = weights.place(value_bias)
-        self._mix, self._norm = weights.linear(f"{head}.attention.out_proj"), weights.norm(f"{head}.layernorm")
-        self._widen, self._narrow = weights.linear(f"{head}.mlp.fc1", "tanh"), weights.linear(f"{head}.mlp.fc2")
+        self._mix, self._norm = (
+            weights.linear(f"{head}.attention.out_proj", exact=True),
+            weights.norm(f"{head}.layernorm"),
+        )
+        self._widen = weights.linear(f"{head}.mlp.fc1", "tanh", exact=True)
+        self._narrow = weights.linear(f"{head}.mlp.fc2", exact=True)
 
     def __call__(self, tokens: Tensor) -> Tensor:
         # One by one, so that no sum depends on the batch.
@@ -95,7 +99,7 @@ def _layers(weights: Weights, tower: str) -> list[Layer]:
             mix=weights.linear(f"{at}.self_attn.out_proj"),
             attention_norm=weights.norm(f"{at}.layer_norm1"),
             widen=weights.linear(f"{at}.mlp.fc1", "tanh"),
-            narrow=weights.linear(f"{at}.mlp.fc2"),
+            narrow=weights.linear(f"{at}.mlp.fc2", after_gelu=True),
             feed_norm=weights.norm(f"{at}.layer_norm2"),
         )
         for at in (f"{tower}.encoder.layers.{number}" for number in range(_LAYERS))

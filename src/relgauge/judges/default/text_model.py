@@ -31,7 +31,7 @@ class TextModel:
         self._places = places[first_place:]
         self._norm = weights.norm(f"{body}.embeddings.LayerNorm")
         self._layers = [self._layer(f"{body}.encoder.layer.{number}") for number in range(config["num_hidden_layers"])]
-        self._dense = weights.linear(dense)
+        self._dense = weights.linear(dense, exact=True)
         self._out = [weights.mapped(f"{out}.{part}").float() for part in ("weight", "bias")]
 
     def read(self, sequences: Sequence[Tokens]) -> tuple[Tensor, Tensor]:
@@ -64,7 +64,7 @@ class TextModel:
             mix=weights.linear(f"{at}.attention.output.dense"),
             attention_norm=weights.norm(f"{at}.attention.output.LayerNorm"),
             widen=weights.linear(f"{at}.intermediate.dense", "none"),
-            narrow=weights.linear(f"{at}.output.dense"),
+            narrow=weights.linear(f"{at}.output.dense", after_gelu=True),
             feed_norm=weights.norm(f"{at}.output.LayerNorm"),
         )
 

@@ -5,13 +5,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
-from relgauge.judges.vlm.packing import BLOCK, Pack
-
-Memory = tuple[Tensor, Tensor]
-"""One layer's keys and values: [heads, tokens, width]."""
+from relgauge.judges.vlm.attention import Blocks, Memory, Spans
+from relgauge.judges.vlm.packing import Pack
 
 
 def decode(
@@ -38,10 +35,9 @@ def decode(
     # Rotating by rolling the halves round needs the sign that the usual form puts on the vector.
     signs = torch.tensor([-1, 1]).to(sin).repeat_interleave(sin.shape[-1] // 2)
     rotation = cos[0, :, None], (sin * signs)[0, :, None]
-    mask = torch.zeros_like(pack.visible, dtype=state.dtype).masked_fill_(~pack.visible, -torch.inf)
     for depth, layer in enumerate(model.layers, 1):
         wanted = pack.answers if depth == len(model.layers) else slice(None)
-        arguments = layer, state, rotation, pack.keys, mask, trunk[depth - 1] if trunk else None, wanted
+        arguments = layer, state, rotation, pack.sight, trunk[depth - 1] if trunk else None, wanted
         state, memory = checkpoint(_layer, *arguments, use_reentrant=False) if recompute else _layer(*arguments)
         if remember is not None:
             remember.append(memory)
@@ -54,8 +50,7 @@ def _layer(
     layer: Any,
     state: Tensor,
     rotation: tuple[Tensor, Tensor],
-    keys: Tensor,
-    mask: Tensor,
+    sight: Blocks | Spans,
     trunk: Memory | None,
     wanted: Tensor | slice,
 ) -> tuple[Tensor, Memory]:
@@ -70,7 +65,7 @@ def _layer(
     memory = key.transpose(0, 1), value.transpose(0, 1)
     if trunk is not None:
         memory = torch.cat([trunk[0], memory[0]], 1), torch.cat([trunk[1], memory[1]], 1)
-    mixed = _attend(query, memory, keys, mask.to(value.dtype), attention.scaling)[wanted]
+    mixed = sight.attend(query, memory, attention.scaling)[wanted]
     state = state[wanted]
     if len(state):
         state = state + attention.o_proj(mixed)
@@ -80,19 +75,3 @@ def _layer(
 
 def _rotate(vectors: Tensor, cos: Tensor, signed_sin: Tensor) -> Tensor:
     return torch.addcmul(vectors * cos, vectors.roll(vectors.shape[-1] // 2, -1), signed_sin)
-
-
-def _attend(query: Tensor, memory: Memory, keys: Tensor, mask: Tensor, scale: float) -> Tensor:
-    """[tokens, heads, width] to [tokens, heads x width]. Heads that share keys are stacked into one product."""
-    (tokens, heads, width), shared, blocks = query.shape, len(memory[0]), len(keys)
-    key, value = (part.index_select(1, keys.flatten()).unflatten(1, keys.shape) for part in memory)
-    query = functional.pad(query, (0, 0, 0, 0, 0, blocks * BLOCK - tokens))
-    query = query.view(blocks, BLOCK, shared, -1, width).permute(2, 0, 3, 1, 4).reshape(shared, blocks, -1, width)
-    if query.is_cpu and query.dtype == torch.bfloat16:
-        # PyTorch's fused kernel runs at a third of this speed on processors without AMX.
-        scores = (query @ key.mT).unflatten(2, (-1, BLOCK))
-        mixed = torch.add(mask[:, None], scores, alpha=scale).softmax(-1).flatten(2, 3) @ value
-    else:
-        stacked_mask = mask.repeat(1, heads // shared, 1)[None]
-        mixed = functional.scaled_dot_product_attention(query, key, value, stacked_mask, scale=scale)
-    return mixed.unflatten(2, (-1, BLOCK)).permute(1, 3, 0, 2, 4).reshape(-1, heads * width)[:tokens]

@@ -6,7 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL.Image import Image
 
+from relgauge.errors import InputError
 from relgauge.judges.folder import grade_chances
+from relgauge.judges.hardware import EIGHT_BITS, choose_device
+from relgauge.judges.linear import require_hardware
 from relgauge.judges.protocol import Case
 from relgauge.judges.vlm.loading import load_model, load_reader
 from relgauge.judges.vlm.packed import PackedScorer
@@ -26,7 +29,10 @@ class VlmJudge:
 
 
 def load_judge(setup: Setup) -> VlmJudge:
+    require_hardware(setup.precision, choose_device())
     model = load_model(setup)
     reader = load_reader(model, setup)
-    scorer = UnsharedScorer(model, setup) if reader is None else PackedScorer(reader)
+    if reader is None and setup.precision in EIGHT_BITS:
+        raise InputError(f"--precision {setup.precision} is for Qwen3-VL, SmolVLM and the default judge: leave it out")
+    scorer = UnsharedScorer(model, setup) if reader is None else PackedScorer(reader, setup.precision)
     return VlmJudge(scorer, setup.tuning.temperature if setup.tuning else 1)

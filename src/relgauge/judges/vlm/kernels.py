@@ -1,55 +1,61 @@
-"""Faster layers for frozen bfloat16 models on a CPU, made of oneDNN operations that ship with PyTorch."""
+"""Faster layers for a frozen VLM."""
 
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.attention.varlen import varlen_attn
 from transformers import AttentionInterface
+
+from relgauge.judges.linear import frozen_linear, is_packable
+from relgauge.judges.vlm.attention import has_flash
 
 _ATTENTION = "relgauge_cpu"
 _SHIFT = 45.0
 _SAFE_SUMS = 1e-33, 1e-3
+_FEED_FORWARDS = ("fc1", "activation_fn", "fc2"), ("linear_fc1", "act_fn", "linear_fc2")
 
 
-def is_supported(module: nn.Module) -> bool:
-    weight = next(module.parameters())
-    if not (weight.is_cpu and weight.dtype == torch.bfloat16 and torch.backends.mkldnn.is_available()):
-        return False
-    return bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
-
-
-class PackedLinear(nn.Module):
-    """A linear layer whose weight is put in the kernel's order once, not at each call. It can end in a tanh GELU."""
-
-    def __init__(self, weight: Tensor, bias: Tensor | None, *, gelu: bool = False) -> None:
-        super().__init__()
-        self._weight = torch.ops.mkldnn._reorder_linear_weight(weight.detach().contiguous(), 1024)
-        self._bias = None if bias is None else bias.detach()
-        self._ending: tuple[str, list[float], str] = ("gelu", [], "tanh") if gelu else ("none", [], "")
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        return torch.ops.mkldnn._linear_pointwise(inputs, self._weight, self._bias, *self._ending)
-
-
-def pack_linears(module: nn.Module) -> None:
+def freeze_linears(module: nn.Module, precision: str) -> None:
     """For inference alone: the module can be neither trained nor saved afterwards."""
     for parent in list(module.modules()):
-        for first, activation in (("fc1", "activation_fn"), ("linear_fc1", "act_fn")):
+        options: dict[str, dict[str, Any]] = {}
+        for first, activation, second in _FEED_FORWARDS:
             if type(getattr(parent, activation, None)).__name__ == "GELUTanh" and hasattr(parent, first):
-                linear = getattr(parent, first)
-                setattr(parent, first, PackedLinear(linear.weight, linear.bias, gelu=True))
+                options = {first: {"gelu": "tanh"}, second: {"after_gelu": True}}
                 setattr(parent, activation, nn.Identity())
         for name, child in parent.named_children():
             if type(child) is nn.Linear:
-                setattr(parent, name, PackedLinear(child.weight, child.bias))
+                setattr(parent, name, frozen_linear(child.weight, child.bias, precision, **options.get(name, {})))
 
 
-def speed_up_vision(tower: Any) -> None:
+def speed_up_vision(tower: Any, precision: str) -> None:
     """For a vision transformer whose patches all see each other."""
-    AttentionInterface.register(_ATTENTION, _attention)
-    tower.config._attn_implementation = _ATTENTION
-    pack_linears(tower)
+    weight = next(tower.parameters())
+    if is_packable(weight):
+        AttentionInterface.register(_ATTENTION, _attention)
+        tower.config._attn_implementation = _ATTENTION
+    if hasattr(tower, "embeddings"):  # they come transposed, which slows every sum and norm after them tenfold
+        tower.embeddings.register_forward_hook(lambda _module, _inputs, patches: patches.contiguous())
+    elif has_flash(weight.device, weight.dtype):
+        for block in tower.blocks:
+            block.attn.forward = partial(_all_pictures_at_once, block.attn)
+    freeze_linears(tower, precision)
+
+
+def _all_pictures_at_once(
+    attention: Any, states: Tensor, cu_seqlens: Tensor, position_embeddings: tuple[Tensor, Tensor], **_: Any
+) -> Tensor:
+    """Qwen3-VL's own layer takes pictures of unlike sizes one by one."""
+    from transformers.models.qwen3_vl.modeling_qwen3_vl import apply_rotary_pos_emb_vision
+
+    query, key, value = attention.qkv(states).unflatten(1, (3, attention.num_heads, -1)).unbind(1)
+    query, key = apply_rotary_pos_emb_vision(query, key, *position_embeddings)
+    edges, longest = cu_seqlens.int(), int(cu_seqlens.diff().max())
+    mixed: Any = varlen_attn(query, key, value.contiguous(), edges, edges, longest, longest, scale=attention.scaling)
+    return attention.proj(mixed.flatten(1))
 
 
 def full_attention(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:

@@ -19,17 +19,17 @@ _BATCH_OPERATIONS = {"cpu": 2e12, "cuda": 5e14}  # about five seconds of one wor
 
 
 class PackedScorer:
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: Reader, precision: str) -> None:
         self.reader, family = reader, reader.family
         self._device = family.model.device.type
         self._workers = Workers(family.model.device)
         self.batch_pairs = self._batch_pairs()
         self.room = Room.on(family.model.device, family.language.config, training=False)
         self.pictures = Pictures(family, self.room)
-        if kernels.is_supported(family.language):
-            kernels.pack_linears(family.language)
-        with torch.no_grad():
+        with torch.no_grad():  # before any rounding to eight bits: a prompt's first tokens have the most extreme states
             self._trunk = reader.read_trunk()
+        kernels.speed_up_vision(family.vision, precision)
+        kernels.freeze_linears(family.language, precision)
 
     def logits(self, cases: Sequence[Case]) -> NDArray[np.float32]:
         return self.room.run(lambda: self._logits(cases))

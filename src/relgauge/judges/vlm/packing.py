@@ -9,11 +9,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
-BLOCK = 64  # tokens that share one list of keys
-# Lengths are rounded up to these, since a CPU kernel is compiled, and kept in memory, for each distinct shape.
-_ROUND_TOKENS, _ROUND_KEYS = 16, 32
+from relgauge.judges.vlm.attention import Blocks, Spans, sight
+
+_ROUND_TOKENS = 16  # a CPU kernel is compiled, and kept in memory, for each distinct shape
 
 
 @dataclass(frozen=True)
@@ -36,12 +37,14 @@ class Pack:
     positions: Tensor  # [3, tokens]: time, row and column, which are equal for text
     picture_slots: Tensor  # the tokens that pictures' features replace
     answers: Tensor  # each query's last token
-    keys: Tensor  # [blocks, keys]: what each block of tokens may look at, counted from the trunk's first token
-    visible: Tensor  # [blocks, BLOCK, keys]
+    sight: Blocks | Spans
 
 
-def pack(trunk: Sequence[int], branches: Sequence[Branch], *, trunk_is_known: bool, device: torch.device) -> Pack:
-    """With `trunk_is_known` the trunk's tokens are left out, and its keys come from an earlier pass."""
+def pack(trunk: Sequence[int], branches: Sequence[Branch], *, trunk_is_known: bool, like: Tensor) -> Pack:
+    """With `trunk_is_known` the trunk's tokens are left out, and its keys come from an earlier pass.
+
+    `like` is a weight of the model, for its device and number type.
+    """
     total = len(trunk) + sum(map(len, branches))
     tokens, ends = list(trunk), [total] * len(trunk)
     positions = [_text_positions(0, len(trunk))]
@@ -63,14 +66,17 @@ def pack(trunk: Sequence[int], branches: Sequence[Branch], *, trunk_is_known: bo
     tokens += [0] * filler
     ends += range(total + 1, total + filler + 1)
     positions.append(_text_positions(0, filler))
-    arrays = (
-        np.array(tokens[first:]),
-        np.hstack(positions)[:, first:],
-        np.array(slots, dtype=np.int64) - first,
-        np.array(answers, dtype=np.int64) - first,
-        *_blocks(np.array(ends), first),
+
+    def placed(numbers: ArrayLike) -> Tensor:
+        return torch.from_numpy(np.array(numbers, dtype=np.int64)).to(like.device)
+
+    own = (
+        placed(tokens[first:]),
+        placed(np.hstack(positions)[:, first:]),
+        placed(slots) - first,
+        placed(answers) - first,
     )
-    return Pack(*(torch.from_numpy(array).to(device) for array in arrays))
+    return Pack(*own, sight(np.array(ends), first, like))
 
 
 def bundles(branches: Iterable[Branch], tokens: int) -> Iterator[list[Branch]]:
@@ -108,18 +114,3 @@ def _item_positions(branch: Branch, start: int) -> tuple[np.ndarray, int]:
     positions[:, picture.start : picture.stop] = start + picture.start + np.indices((1, *branch.grid)).reshape(3, -1)
     positions[:, picture.stop :] -= saved
     return positions, start + len(branch.item) - saved
-
-
-def _blocks(ends: np.ndarray, first: int) -> tuple[np.ndarray, np.ndarray]:
-    """A block's keys are its own tokens and its first token's ancestors, so the work grows with the tokens alone."""
-    total = len(ends)
-    starts = np.arange(first, total, BLOCK)
-    lists = [np.flatnonzero(ends[: start + BLOCK] > start) for start in starts]
-    width = -(-max(map(len, lists)) // _ROUND_KEYS) * _ROUND_KEYS
-    keys = np.full((len(starts), width), -1)
-    for row, found in zip(keys, lists, strict=True):
-        row[: len(found)] = found
-    # The last block is filled up with copies of the last token, so that no row of the softmax is empty.
-    readers = np.minimum(starts[:, None] + np.arange(BLOCK), total - 1)[:, :, None]
-    visible = (keys[:, None] >= 0) & (keys[:, None] <= readers) & (readers < ends[keys][:, None])
-    return keys.clip(0), visible

@@ -8,7 +8,6 @@ from concurrent.futures import Executor, Future
 from PIL.Image import Image
 from torch import Tensor
 
-from relgauge.judges.vlm import kernels
 from relgauge.judges.vlm.families import Family
 from relgauge.judges.vlm.room import Room
 
@@ -23,8 +22,6 @@ class Pictures:
         self._kept: OrderedDict[bytes, Tensor] = OrderedDict()
         self._kept_bytes = 0
         self._started: dict[bytes, tuple[Future[list[Tensor]], int]] = {}
-        if kernels.is_supported(family.vision):
-            kernels.speed_up_vision(family.vision)
 
     def start(self, images: Sequence[Image], pool: Executor) -> list[Callable[[], Tensor]]:
         """For each picture, a function that waits for its features. They hold until `finish`."""

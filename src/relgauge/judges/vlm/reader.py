@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from relgauge.judges.protocol import Fields
-from relgauge.judges.vlm.decoder import Memory, decode
+from relgauge.judges.vlm.attention import Memory
+from relgauge.judges.vlm.decoder import decode
 from relgauge.judges.vlm.families import Family
 from relgauge.judges.vlm.packing import Branch, pack
 from relgauge.judges.vlm.prompt import Prompt, answer_tokens
@@ -42,7 +43,7 @@ class Reader:
     def read_trunk(self) -> list[Memory]:
         """The guideline's keys and values, which hold for as long as the weights do."""
         memory: list[Memory] = []
-        alone = pack(self.trunk, [], trunk_is_known=False, device=self.head.device)
+        alone = pack(self.trunk, [], trunk_is_known=False, like=self.family.language.norm.weight)
         decode(self.family.language, alone, None, remember=memory)
         return memory
 
@@ -55,6 +56,6 @@ class Reader:
         recompute: bool = False,
     ) -> Tensor:
         """One row a query, whose product with `head` is its logits. `features` has an entry for each picture."""
-        packed = pack(self.trunk, branches, trunk_is_known=trunk is not None, device=self.head.device)
+        packed = pack(self.trunk, branches, trunk_is_known=trunk is not None, like=self.family.language.norm.weight)
         joined = torch.cat(list(features), dim=1) if features else None
         return decode(self.family.language, packed, joined, trunk, recompute=recompute).float()

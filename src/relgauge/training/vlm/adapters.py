@@ -7,7 +7,7 @@ from peft import LoraConfig, get_peft_model
 from peft.tuners.lora import LoraLayer
 from torch import Tensor
 
-from relgauge.judges.vlm import kernels
+from relgauge.judges.linear import frozen_linear, is_packable
 
 RANK, SCALE = 16, 2.0
 
@@ -20,7 +20,7 @@ def lora_config(model: Any, language: Any) -> LoraConfig:
 
 def add_adapters(model: Any, language: Any) -> Any:
     adapted = get_peft_model(model, lora_config(model, language), autocast_adapter_dtype=False)
-    if kernels.is_supported(language):
+    if is_packable(language.norm.weight):
         for layer in language.modules():
             if isinstance(layer, LoraLayer):
                 layer.forward = _Fused(layer)
@@ -32,10 +32,7 @@ class _Fused:
 
     def __init__(self, layer: Any) -> None:
         frozen = layer.base_layer
-        self.there, self.back = (
-            kernels.PackedLinear(frozen.weight, frozen.bias),
-            kernels.PackedLinear(frozen.weight.T, None),
-        )
+        self.there, self.back = frozen_linear(frozen.weight, frozen.bias), frozen_linear(frozen.weight.T, None)
         self._adapter = layer.lora_A["default"].weight, layer.lora_B["default"].weight
 
     def __call__(self, inputs: Tensor) -> Tensor:

@@ -50,7 +50,7 @@ def _fit(task: Task) -> Fitted:
     examples = _with_practice(task, epochs, setup.precision) if is_small and not options.no_teacher else task.training
     reader.family.model.name_or_path = options.base  # PEFT records it, and a path in the hub's cache is of no use
     torch.manual_seed(options.seed)  # the adapters' first values, which all processes must share
-    student = Student(reader, task.training.levels, full=options.full)
+    student = Student(reader, task.training.levels, setup.precision, full=options.full)
     training, held_out = (Lessons(reader, part, task.scratch / "features") for part in (examples, task.held_out))
     for lessons in (held_out, training):
         lessons.keep_features(student.workers, student.room, state)

@@ -18,7 +18,7 @@ from relgauge.training.vlm.lessons import Lesson
 
 
 class Student:
-    def __init__(self, reader: Reader, levels: int, *, full: bool) -> None:
+    def __init__(self, reader: Reader, levels: int, precision: str, *, full: bool) -> None:
         self.reader, family = reader, reader.family
         self.device = family.model.device
         self._adapted = None
@@ -31,8 +31,7 @@ class Student:
         self.weights: list[Tensor] = [*self._named.values(), self.head]
         self.workers = Workers(self.device)
         self.room = Room.on(self.device, family.language.config, training=True)
-        if kernels.is_supported(family.vision):
-            kernels.speed_up_vision(family.vision)
+        kernels.speed_up_vision(family.vision, precision)
 
     def states(self, lessons: Sequence[Lesson]) -> tuple[Tensor, Tensor]:
         """The lessons' rows, and for each the state whose product with the head is its logits."""

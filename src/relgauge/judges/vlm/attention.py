@@ -1,0 +1,110 @@
+"""Attention over a packed tree. `ends` has, for each token, where its subtree ends: it is seen by those before that."""
+
+from functools import cache
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.nn.attention.varlen import varlen_attn
+
+BLOCK = 64  # tokens that share one list of keys
+_ROUND_KEYS = 32  # a CPU kernel is compiled, and kept in memory, for each distinct shape
+_MOST_KEYS_A_TOKEN = 12  # about what blocks copy
+_CAUSAL = -1, 0
+
+Memory = tuple[Tensor, Tensor]
+"""One layer's keys and values: [heads, tokens, width]."""
+
+
+class Blocks(NamedTuple):
+    """A block's keys are its own tokens and its first token's ancestors, so the work grows with the tokens alone."""
+
+    keys: Tensor  # [blocks, keys], counted from the trunk's first token
+    mask: Tensor  # [blocks, BLOCK, keys], added to the scores
+
+    @classmethod
+    def of(cls, ends: np.ndarray, first: int, like: Tensor) -> "Blocks":
+        total = len(ends)
+        starts = np.arange(first, total, BLOCK)
+        lists = [np.flatnonzero(ends[: start + BLOCK] > start) for start in starts]
+        width = -(-max(map(len, lists)) // _ROUND_KEYS) * _ROUND_KEYS
+        keys = np.full((len(starts), width), -1)
+        for row, found in zip(keys, lists, strict=True):
+            row[: len(found)] = found
+        # The last block is filled up with copies of the last token, so that no row of the softmax is empty.
+        readers = np.minimum(starts[:, None] + np.arange(BLOCK), total - 1)[:, :, None]
+        visible = (keys[:, None] >= 0) & (keys[:, None] <= readers) & (readers < ends[keys][:, None])
+        mask = like.new_zeros(visible.shape).masked_fill_(torch.from_numpy(~visible).to(like.device), -torch.inf)
+        return cls(torch.from_numpy(keys.clip(0)).to(like.device), mask)
+
+    def attend(self, query: Tensor, memory: Memory, scale: float) -> Tensor:
+        """[tokens, heads, width] to [tokens, heads x width]. Heads that share keys are stacked into one product."""
+        (tokens, heads, width), shared, blocks = query.shape, len(memory[0]), len(self.keys)
+        key, value = (part.index_select(1, self.keys.flatten()).unflatten(1, self.keys.shape) for part in memory)
+        query = functional.pad(query, (0, 0, 0, 0, 0, blocks * BLOCK - tokens))
+        query = query.view(blocks, BLOCK, shared, -1, width).permute(2, 0, 3, 1, 4).reshape(shared, blocks, -1, width)
+        if query.is_cpu and query.dtype == torch.bfloat16:
+            # PyTorch's fused kernel runs at a third of this speed on processors without AMX.
+            scores = (query @ key.mT).unflatten(2, (-1, BLOCK))
+            mixed = torch.add(self.mask[:, None], scores, alpha=scale).softmax(-1).flatten(2, 3) @ value
+        else:
+            stacked_mask = self.mask.repeat(1, heads // shared, 1)[None]
+            mixed = functional.scaled_dot_product_attention(query, key, value, stacked_mask, scale=scale)
+        return mixed.unflatten(2, (-1, BLOCK)).permute(1, 3, 0, 2, 4).reshape(-1, heads * width)[:tokens]
+
+
+class Spans(NamedTuple):
+    """For FlashAttention, which takes no mask. In a span each token sees the one before it, and so all before that."""
+
+    keys: Tensor  # for each span, its ancestors and then itself
+    query_edges: Tensor
+    key_edges: Tensor
+    longest: tuple[int, int]
+
+    @classmethod
+    def of(cls, ends: np.ndarray, first: int, like: Tensor) -> "Spans":
+        later = np.arange(first + 1, len(ends))
+        edges = np.r_[first, later[ends[later - 1] <= later], len(ends)]
+        lists = [np.flatnonzero(ends[:end] > start) for start, end in pairwise(edges)]
+        key_edges = np.cumsum([0, *map(len, lists)])
+        arrays = np.concatenate(lists), (edges - first).astype(np.int32), key_edges.astype(np.int32)
+        keys, of_queries, of_keys = (torch.from_numpy(array).to(like.device) for array in arrays)
+        return cls(keys, of_queries, of_keys, (int(np.diff(edges).max()), int(np.diff(key_edges).max())))
+
+    def attend(self, query: Tensor, memory: Memory, scale: float) -> Tensor:
+        key, value = (part.transpose(0, 1).index_select(0, self.keys) for part in memory)
+        lengths = self.query_edges, self.key_edges, *self.longest
+        # One call for each of the heads that share keys, which is how every supported PyTorch takes them uncopied.
+        members = query.unflatten(1, (len(memory[0]), -1)).unbind(2)
+        mixed: list[Any] = [
+            varlen_attn(one.contiguous(), key, value, *lengths, scale=scale, window_size=_CAUSAL) for one in members
+        ]
+        return torch.stack(mixed, 2).flatten(1)
+
+
+def sight(ends: np.ndarray, first: int, like: Tensor) -> Blocks | Spans:
+    """For the tokens from `first` on. Each short query would copy all its item's keys, and then blocks are cheaper."""
+    if has_flash(like.device, like.dtype):
+        spans = Spans.of(ends, first, like)
+        if len(spans.keys) <= _MOST_KEYS_A_TOKEN * (len(ends) - first):
+            return spans
+    return Blocks.of(ends, first, like)
+
+
+@cache
+def has_flash(device: torch.device, dtype: torch.dtype) -> bool:
+    if device.type != "cuda" or dtype == torch.float32 or torch.cuda.get_device_capability(device) < (8, 0):
+        return False
+    return torch.backends.cuda.is_flash_attention_available() and _ends_align(
+        torch.empty(0, device=device, dtype=dtype)
+    )
+
+
+def _ends_align(like: Tensor) -> bool:
+    """With fewer queries than keys, the last query must see the last key. PyTorch does not promise that."""
+    values = torch.arange(4.0).to(like)[None, :, None].repeat(1, 1, 64)
+    mixed = Spans.of(np.full(4, 4), 2, like).attend(like.new_zeros(2, 1, 64), (values, values), 1.0)
+    return torch.allclose(mixed[:, 0].float().cpu(), torch.tensor([1.0, 1.5]), atol=0.05)

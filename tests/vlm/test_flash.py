@@ -1,0 +1,92 @@
+"""The GPU's attention, with a plain stand-in for the kernel. The real function still checks each call's arguments."""
+
+from itertools import pairwise
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from tiny_vlms import picture
+from torch.nn.attention.varlen import varlen_attn
+
+from relgauge.judges.protocol import Case
+from relgauge.judges.vlm import attention, kernels
+from relgauge.judges.vlm.packing import Branch, pack
+from relgauge.judges.vlm.spec import vlm_spec
+
+CASES = [
+    Case({"title": ["Red shoe " * 30]}, picture(0), ["red shoe", "a blue hat with a brim"]),
+    Case({"title": ["No picture"]}, None, ["anything"]),
+    Case({}, picture(1, (64, 128)), ["only a picture"]),
+]
+
+
+def plain(query, key, value, query_edges, key_edges, *longest, scale, window_size=(-1, -1), ends_align=True):
+    tensors = (part.detach().to("meta") for part in (query, key, value, query_edges, key_edges))
+    varlen_attn(*tensors, *longest, scale=scale, window_size=window_size)
+    assert query_edges.dtype == key_edges.dtype == torch.int32
+    assert longest == (query_edges.diff().max(), key_edges.diff().max())
+    parts = []
+    for (a, b), (c, d) in zip(pairwise(query_edges.tolist()), pairwise(key_edges.tolist()), strict=True):
+        mask = torch.ones(b - a, d - c, dtype=torch.bool)
+        mask = mask.tril((d - c) - (b - a) if ends_align else 0) if window_size == (-1, 0) else mask
+        heads_first = (part.transpose(0, 1) for part in (query[a:b], key[c:d], value[c:d]))
+        parts.append(torch.nn.functional.scaled_dot_product_attention(*heads_first, mask, scale=scale).transpose(0, 1))
+    return torch.cat(parts)
+
+
+def use_flash(monkeypatch):
+    calls = []
+    for module in (attention, kernels):
+        monkeypatch.setattr(module, "has_flash", lambda *_: True)
+        monkeypatch.setattr(module, "varlen_attn", lambda *a, at=module, **k: calls.append(at) or plain(*a, **k))
+    return calls
+
+
+def test_it_gives_the_logits_of_the_cpu_path(qwen, monkeypatch):
+    spec = vlm_spec(str(qwen), guideline="Grade it.", image_size=128, precision="float32")
+    expected, calls = spec.load().scorer.logits(CASES), use_flash(monkeypatch)
+    scorer = spec.load().scorer
+    scorer.room.pictures, scorer.room.tokens = 4, 1024
+    calls.clear()
+    np.testing.assert_allclose(scorer.logits(CASES), expected, atol=1e-5)
+    assert set(calls) == {attention, kernels}
+
+
+@given(
+    st.integers(1, 20),
+    st.lists(
+        st.tuples(st.integers(0, 30), st.lists(st.integers(1, 9), min_size=1, max_size=3)), min_size=1, max_size=3
+    ),
+    st.booleans(),
+)
+def test_spans_give_the_values_and_gradients_of_blocks(trunk, items, trunk_is_known):
+    branches = [Branch([0] * length, [[0] * size for size in queries]) for length, queries in items]
+    with pytest.MonkeyPatch.context() as patch:
+        blocks = pack([0] * trunk, branches, trunk_is_known=trunk_is_known, like=torch.empty(0))
+        use_flash(patch)
+        patch.setattr(attention, "_MOST_KEYS_A_TOKEN", 1000)
+        spans = pack([0] * trunk, branches, trunk_is_known=trunk_is_known, like=torch.empty(0)).sight
+        assert isinstance(spans, attention.Spans)
+        torch.manual_seed(0)
+        query = torch.randn(len(blocks.tokens), 4, 8, requires_grad=True)
+        memory = torch.randn(2, 2, len(query) + trunk * trunk_is_known, 8, requires_grad=True)
+        found = [sight.attend(query, tuple(memory), 0.3) for sight in (spans, blocks.sight)]
+    torch.testing.assert_close(*found)
+    torch.testing.assert_close(*(torch.autograd.grad(mixed.sin().sum(), [query, memory]) for mixed in found))
+
+
+def test_many_short_queries_stay_in_blocks(monkeypatch):
+    use_flash(monkeypatch)
+    packs = (
+        pack([0] * 200, [Branch([0] * 400, [[0] * 15] * queries)], trunk_is_known=True, like=torch.empty(0))
+        for queries in (1, 100)
+    )
+    assert [type(each.sight) for each in packs] == [attention.Spans, attention.Blocks]
+
+
+@pytest.mark.parametrize("ends_align", [True, False])
+def test_a_kernel_that_aligns_starts_is_noticed(monkeypatch, ends_align):
+    monkeypatch.setattr(attention, "varlen_attn", lambda *a, **k: plain(*a, **k, ends_align=ends_align))
+    assert attention._ends_align(torch.empty(0)) == ends_align
