@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -22,7 +23,9 @@ from relgauge.judges.default.models import ENGLISH_MODEL, PHOTO_MODEL, TEXT_MODE
 from relgauge.judges.default.photo_model import PhotoModel
 from relgauge.judges.default.text_model import TextModel
 from relgauge.judges.default.tokens import PairTokenizer
-from relgauge.judges.ordinal import fit_ordinal
+from relgauge.judges.default.trained import read_heads, write_heads
+from relgauge.judges.default.usual import USUAL_SIGNALS
+from relgauge.judges.ordinal import Ordinal, fit_ordinal
 from relgauge.judges.overlap import WIDTH, overlaps
 from relgauge.judges.protocol import Case
 from relgauge.judges.weights import locate
@@ -101,6 +104,29 @@ def test_refitted_heads_learn_a_teams_own_standard():
     assert after.left_out == {"the judge was trained on them": card.pairs}
     assert after.qwk == pytest.approx(card.qwk, abs=0.02)
     assert after.qwk > max(0.9, before.qwk + 0.1)
+
+
+def test_refitted_photo_heads_open_with_and_without_the_usual_embeddings():
+    kinds, colours = ["mug", "dress"], ["red", "blue", "green", "black"]
+    names = [f"{colour} {kind}" for kind, colour in product(kinds, colours)]
+    for name in names:
+        draw(name.split()[1], name.split()[0], "plain").save(f"{name}.png")
+    items = pl.DataFrame({"item_id": names, "image": [f"{name}.png" for name in names]})
+    shared_words = pl.col("query").str.split(" ").list.set_intersection(pl.col("item_id").str.split(" ")).list.len()
+    labels = pairs_of(items, *names).with_columns(label=shared_words)
+    card = relgauge.train(labels, items=items, base="default", scale="0-2", out="judge")
+    found = relgauge.validate(labels, judge="judge", items=items, scale="0-2").judges[0]
+    assert found.qwk == pytest.approx(card.qwk) and found.qwk > 0.6
+
+    # The first release's heads had no weights for them, which is the same as weights of 0.
+    (heads, usual), scores = read_heads(Path("judge")), []
+    rest, cuts = heads["photo"].weights[USUAL_SIGNALS:], heads["photo"].cuts
+    for weights, kept in ((np.r_[np.zeros(USUAL_SIGNALS), rest], usual), (rest, None)):
+        write_heads({"photo": Ordinal(weights, cuts)}, kept, Path("judge"))
+        result = relgauge.label(labels, items=items, judge="judge")
+        scores.append(result.labels["score"].to_list())
+        assert result.labels_new == 64
+    assert scores[0] == pytest.approx(scores[1], abs=1e-5)
 
 
 def test_the_ordinal_fit_finds_known_weights_and_cuts():

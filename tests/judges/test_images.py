@@ -118,6 +118,11 @@ def test_images_gone_for_good_are_judged_on_text_while_they_are_few(serve, gone,
     assert (result.images_gone, result.labels_missing) == (on_text, missing)
 
 
+def test_one_pair_is_shown_although_its_image_is_gone(serve):
+    result = labelled([serve(lambda _: (404, {}, b"")).url], show=1)
+    assert (result.images_gone, result.shown.image) == (1, None)
+
+
 def test_a_secret_header_stays_with_its_host(serve):
     keys = {}
 

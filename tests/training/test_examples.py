@@ -133,8 +133,21 @@ def test_the_teacher_grades_new_pairs_as_the_labels_would_or_not_at_all():
 
     table = taught([int(item % 5 == query % 5) for item, query in pairs])
     new = [(item, queries.index(query)) for item, query in table.select("key", "query").rows()]
-    assert len(set(new) - set(pairs)) == 900
+    assert len(set(new) - set(pairs)) == 1800
     assert table["target"].to_numpy().argmax(axis=1).tolist() == [item % 5 == query % 5 for item, query in new]
     epoch = np.concatenate([rows for step in Plan(table, 64, 1, 0).shuffled() for rows in step])
-    assert table[epoch]["epoch"].to_list() == [0] * 450
+    assert table[epoch]["epoch"].to_list() == [0] * 900
     assert taught(random.integers(0, 2, len(pairs))).is_empty()
+
+
+def test_the_teacher_learns_from_a_pictures_other_labels():
+    """People mark some pictures down under every query, for a reason that the likeness does not show."""
+    random, queries = np.random.default_rng(0), [f"q{number:02}" for number in range(60)]
+    kinds = (np.eye(64)[np.arange(count) % 2] * 0.2 + random.normal(0, 0.02, (count, 64)) for count in (50, 60))
+    pairs = [(item, query) for item in range(50) for query in random.choice(60, 12, replace=False)]
+    labels = [2 * (item % 2 == query % 2) + (item < 25) for item, query in pairs]
+    rows = {"key": [item for item, _ in pairs], "query": [queries[query] for _, query in pairs]}
+    examples = Examples(pl.DataFrame(rows | {"target": np.eye(4, dtype=np.float32)[labels]}), None)
+    table = practice(examples, next(kinds), queries, next(kinds), epochs=1, seed=0)
+    truth = [2 * (item % 2 == int(query[1:]) % 2) + (item < 25) for item, query in table.select("key", "query").rows()]
+    assert (table["target"].to_numpy().argmax(axis=1) == truth).mean() > 0.9

@@ -85,7 +85,9 @@ def label(
     show: Annotated[int | None, "judge only pair number SHOW, from 1, and show its prompt, image and answer"] = None,
     guideline: Annotated[str | Path | None, "a text file that tells a VLM judge what the five grades mean"] = None,
     image_size: Annotated[int | None, "the pixels a side that a VLM judge sees"] = None,
-    precision: Annotated[str | None, "float32, bfloat16 or float16 (default: the best for this machine)"] = None,
+    precision: Annotated[
+        str | None, "int8 or float8 for speed, or float32, bfloat16, float16 (default: by machine)"
+    ] = None,
     ray: Annotated[str | int | None, RAY_HELP] = None,
     headers: Annotated[Sequence[str], "'Name: value' or 'HOST Name: value', sent for images at URLs"] = (),
     columns: Annotated[Sequence[str], "your names for columns, as ours=yours"] = (),
@@ -106,13 +108,14 @@ def label(
         chosen_judge(judge, ray=ray, guideline=guideline, image_size=image_size, precision=precision) as spec,
         Labeller(spec, items, columns=columns, headers=headers) as labeller,
     ):
-        if show is not None and headers:
-            labeller.check_headers(everything)
+        if show is not None:
+            labeller.take_one_of(everything, with_headers=bool(headers))
         labels = labeller.label(worded)
         shown = None if show is None else _show(labeller, labels)
     require_labels(labels)
     problems = count_problems(labels)
-    added = [*([pl.col("label").alias(AS_JUDGED)] if spec.stretch else []), *(["problem"] if problems else [])]
+    added = [pl.col("label").alias(AS_JUDGED)] if spec.stretch else []
+    added += [pl.col("problem")] if problems else []
     table = wanted.hstack(labels.select("label", "score", *CHANCES, *added))
     if out is not None:
         write_table(table.with_columns(pl.col("score", *CHANCES).round(6)), out)

@@ -30,6 +30,7 @@ class Catalogue:
 
     def __init__(self, source: Source, columns: Sequence[str], images: Images | None, store: LabelStore) -> None:
         self._source, self._columns, self._images, self._store = source, columns, images, store
+        self.counts_gone = True  # one item alone says nothing of the share whose images are gone
         self._known = pl.DataFrame(
             schema={"item_id": pl.String, "market": pl.String, "fields": pl.String, **_SIGHTED, "key": pl.Binary}
         )
@@ -77,7 +78,7 @@ class Catalogue:
         # So many 404s are likelier a wrong address than deletions, and text alone would then hide what users see.
         gone = self._known.filter("gone")["item_id"].n_unique()
         items = gone and self._known.filter(pl.col("fields").is_not_null())["item_id"].n_unique()
-        if not gone or gone < GONE_LIMIT * items:
+        if not (gone and self.counts_gone) or gone < GONE_LIMIT * items:
             return pl.lit(None, pl.String)
         why = f"the image is gone (404), as are those of {gone / items:.0%} of the items: too many to judge on text"
         return pl.when("gone").then(pl.lit(why))

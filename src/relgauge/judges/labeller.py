@@ -17,6 +17,7 @@ from relgauge.judges.background import ahead
 from relgauge.judges.batches import Batch, batches
 from relgauge.judges.catalogue import Catalogue
 from relgauge.judges.fetching import ImageProblem
+from relgauge.judges.hardware import has_cuda
 from relgauge.judges.images import Images
 from relgauge.judges.progress import Progress
 from relgauge.judges.protocol import Case, Fields, Judge, JudgeSpec
@@ -28,7 +29,6 @@ from relgauge.tables.source import Source
 
 CHANCES = ["p1", "p2", "p3", "p4", "p5"]
 _ROWS_AT_ONCE = 20_000
-_PICTURES_AHEAD = 64
 _PAIRS_FOR_A_RATE = 20
 _PAIRS_TO_ANNOUNCE = 100
 
@@ -92,9 +92,11 @@ class Labeller:
             new=labelled & pl.Series(lacking[asked]),
         )
 
-    def check_headers(self, pairs: pl.DataFrame) -> None:
-        """For judging a few of `pairs`: refuse the headers that judging them all would."""
-        self._catalogue.check_headers(pairs["item_id"])
+    def take_one_of(self, pairs: pl.DataFrame, *, with_headers: bool) -> None:
+        """For judging one of `pairs` alone: refuse the headers that judging them all would, and allow a lost image."""
+        self._catalogue.counts_gone = False
+        if with_headers:
+            self._catalogue.check_headers(pairs["item_id"])
 
     def rate(self) -> float | None:
         """Pairs a second when this judge last worked on this machine."""
@@ -183,7 +185,9 @@ class Labeller:
         if not questions.has_pictures:
             yield from map(prepare, items)
         else:
-            with closing(ahead(prepare, items, threads=4, distance=_PICTURES_AHEAD)) as works:
+            # A GPU's next batch must be decoded whole while it reads this one.
+            threads, distance = (16, 256) if has_cuda() else (4, 64)
+            with closing(ahead(prepare, items, threads=threads, distance=distance)) as works:
                 yield from works
 
     def _case(self, fields: Fields, image: str, digest: str | None, queries: list[str]) -> Case:

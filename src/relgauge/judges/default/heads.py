@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relgauge.judges.default.signals import Signals
+from relgauge.judges.default.usual import Usual
 from relgauge.judges.folder import spread
 from relgauge.judges.ordinal import Ordinal
 from relgauge.stats.arrays import Floats, Mask
@@ -27,19 +28,19 @@ def shipped_chances(heads: Heads, signals: Signals) -> Floats:
     return odds / odds.sum(axis=1, keepdims=True)
 
 
-def trained_logits(heads: Heads, shipped: Heads, signals: Signals, levels: int) -> Floats:
+def trained_logits(heads: Heads, usual: Usual | None, shipped: Heads, signals: Signals, levels: int) -> Floats:
     """A kind of item that the labels lacked keeps the shipped heads' opinion."""
     chances = shipped_chances(shipped, signals) @ spread(np.linspace(0, 1, 5), levels)
     for kind, head in heads.items():
-        rows, inputs = of_kind(kind, signals)
+        rows, inputs = of_kind(kind, signals, usual)
         chances[rows] = head.chances(inputs)
     return np.log(chances.clip(1e-9))
 
 
-def of_kind(kind: str, signals: Signals) -> tuple[Mask, NDArray[np.float32]]:
-    """The pairs whose items are of this kind, and their signals."""
-    pictured, worded = (np.isfinite(half[:, 0]) for half in signals)
-    if kind == "both":
-        return (rows := pictured & worded), np.hstack([half[rows] for half in signals])
-    rows = pictured & ~worded if kind == "photo" else worded & ~pictured
-    return rows, getattr(signals, kind)[rows]
+def of_kind(kind: str, signals: Signals, usual: Usual | None) -> tuple[Mask, NDArray[np.float32]]:
+    """The pairs whose items are of this kind, and their signals. Those of `usual` come first."""
+    pictured, worded = np.isfinite(signals.photo[:, 0]), np.isfinite(signals.text[:, 0])
+    rows = (pictured == (kind != "text")) & (worded == (kind != "photo"))
+    parts = [usual.signals(signals.picture[rows], signals.query[rows])] if usual and kind != "text" else []
+    parts += [getattr(signals, half)[rows] for half in ("photo", "text") if kind in (half, "both")]
+    return rows, np.hstack(parts)

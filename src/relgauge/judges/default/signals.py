@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     from relgauge.judges.default.text_model import TextModel
 
 # Each half's signals start with a few that say much, and go on with many that say little. A head reads the first n.
-PHOTO_FEW, PHOTO_ALL = 2, 2 + 768
+_EMBEDDING = 768
+PHOTO_FEW, PHOTO_ALL = 2, 2 + _EMBEDDING
 TEXT_FEW, TEXT_ALL = 2 + overlap.WIDTH, 2 + overlap.WIDTH + 384
 _ENGLISH_SCALE = 0.75  # its logits spread wider than the multilingual model's
 
@@ -31,6 +32,8 @@ class Signals(NamedTuple):
 
     photo: NDArray[np.float32]
     text: NDArray[np.float32]
+    picture: NDArray[np.float16]  # the embeddings behind `photo`
+    query: NDArray[np.float16]
 
 
 def as_seen(picture: Image.Image) -> Image.Image:
@@ -46,13 +49,15 @@ class Models:
         """The pairs, and the pictures, that are a few seconds of work."""
         if not self._runner.on_cpu:
             return 4096, 512
-        return (256, 32) if self._precision == "bfloat16" else (64, 8)
+        return (256, 32) if self._precision in ("bfloat16", "int8") else (64, 8)
 
     def signals(self, cases: Sequence[Case]) -> Signals:
         counts = [len(case.queries) for case in cases]
-        signals = Signals(*(np.full((sum(counts), width), np.nan, np.float32) for width in (PHOTO_ALL, TEXT_ALL)))
+        parts = (PHOTO_ALL, np.float32), (TEXT_ALL, np.float32), (_EMBEDDING, np.float16), (_EMBEDDING, np.float16)
+        signals = Signals(*(np.full((sum(counts), width), np.nan, kind) for width, kind in parts))
         if pictured := [case for case in cases if case.image is not None]:
-            signals.photo[np.repeat([case.image is not None for case in cases], counts)] = self._look(pictured)
+            rows = np.repeat([case.image is not None for case in cases], counts)
+            signals.photo[rows], signals.picture[rows], signals.query[rows] = self._look(pictured)
         if worded := [case for case in cases if case.fields]:
             signals.text[np.repeat([bool(case.fields) for case in cases], counts)] = self._read(worded)
         return signals
@@ -67,14 +72,15 @@ class Models:
                 read["English model"] = self._english_tokenizer.decode(english[0])
         return read
 
-    def _look(self, cases: list[Case]) -> NDArray[np.float32]:
+    def _look(self, cases: list[Case]) -> tuple[NDArray[np.float32], ...]:
         seen = [as_seen(case.image) for case in cases if case.image]
         asked = [query for case in cases for query in case.queries]
         pictures = self._embedded(seen, lambda lacking: self._photo_model.embed_pictures(lacking))
         queries = self._embedded(asked, lambda lacking: self._photo_model.embed_queries(lacking))
-        terms = queries * np.repeat(pictures, [len(case.queries) for case in cases], axis=0)
+        pictures = np.repeat(pictures, [len(case.queries) for case in cases], axis=0)
+        terms = queries * pictures
         likeness = 10 * terms.sum(axis=1)
-        return np.column_stack([likeness, likeness.clip(0) ** 2, 100 * terms])
+        return np.column_stack([likeness, likeness.clip(0) ** 2, 100 * terms]), pictures, queries
 
     def _embedded(self, things: list[Thing], embed: Callable[[list[Thing]], Any]) -> NDArray[np.float32]:
         """New ones are rounded as they are kept, so that a label does not depend on the cache."""

@@ -7,38 +7,42 @@ from safetensors.numpy import load_file, save_file
 from relgauge.errors import InputError
 from relgauge.judges.default.heads import KINDS, Heads, read_shipped, trained_logits
 from relgauge.judges.default.judge import DefaultJudge
-from relgauge.judges.default.models import SIDE, SIGNALS
+from relgauge.judges.default.models import SIDE
 from relgauge.judges.default.spec import SHIPPED_HEADS, identity
+from relgauge.judges.default.usual import Usual
 from relgauge.judges.folder import Manifest
 from relgauge.judges.hardware import choose_precision
 from relgauge.judges.ordinal import Ordinal
 from relgauge.judges.protocol import Judge, JudgeSpec
 from relgauge.judges.weights import weights_identity
 
+HEADS = 2  # raise it when heads read other signals, so that an earlier release refuses them
 _FILE = "heads.safetensors"
 
 
 def trained_spec(name: str, folder: Path, manifest: Manifest, precision: str | None) -> JudgeSpec:
     chosen = choose_precision(precision)
-    if manifest.settings["signals"] > SIGNALS:
+    if manifest.settings["signals"] > HEADS:
         raise InputError(f"the judge {folder} was trained by a later release of relgauge: upgrade to use it")
 
     def load() -> Judge:
-        heads, shipped = read_heads(folder), read_shipped(SHIPPED_HEADS)
+        (heads, usual), shipped = read_heads(folder), read_shipped(SHIPPED_HEADS)
         return DefaultJudge(
-            chosen, lambda signals: manifest.chances(trained_logits(heads, shipped, signals, manifest.levels))
+            chosen, lambda signals: manifest.chances(trained_logits(heads, usual, shipped, signals, manifest.levels))
         )
 
     return JudgeSpec(name, identity(chosen) | {"weights": weights_identity(folder)}, load, SIDE)
 
 
-def write_heads(heads: Heads, folder: Path) -> None:
-    parts = {f"{kind}.{part}": values for kind, head in heads.items() for part, values in head._asdict().items()}
+def write_heads(heads: Heads, usual: Usual | None, folder: Path) -> None:
+    named = [*heads.items(), *([("usual", usual)] if usual else [])]
+    parts = {f"{name}.{part}": values for name, whole in named for part, values in whole._asdict().items()}
     save_file(parts, folder / _FILE)
 
 
-def read_heads(folder: Path) -> Heads:
+def read_heads(folder: Path) -> tuple[Heads, Usual | None]:
     stored = load_file(folder / _FILE)
-    return {
+    heads = {
         kind: Ordinal(stored[f"{kind}.weights"], stored[f"{kind}.cuts"]) for kind in KINDS if f"{kind}.cuts" in stored
     }
+    return heads, Usual(stored["usual.picture"], stored["usual.query"]) if "usual.query" in stored else None

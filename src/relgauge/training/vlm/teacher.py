@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
+from scipy.linalg import inv
 from sklearn.preprocessing import normalize
 
 from relgauge.files import replacing
@@ -20,14 +21,15 @@ from relgauge.judges.default.encoder import Runner
 from relgauge.judges.default.models import PHOTO_MODEL, SIDE
 from relgauge.judges.default.photo_model import PhotoModel
 from relgauge.judges.default.signals import as_seen
-from relgauge.judges.ordinal import fit_ordinal
+from relgauge.judges.default.usual import Usual
+from relgauge.judges.ordinal import Ordinal, fit_ordinal
 from relgauge.judges.progress import Progress
 from relgauge.judges.weights import locate
 from relgauge.result import tell
 from relgauge.training.examples import Examples
 
 PAIRS_TO_TEACH = range(200, 10_000)  # with fewer its own fit is loose, and with more the labels suffice
-PRACTICE_A_LABEL = 1.5  # in each epoch
+PRACTICE_A_LABEL = 3  # in each epoch
 _LEAST_GAIN = 0.15  # of the labels' entropy; under it, they are about something that SigLIP does not see
 
 
@@ -61,36 +63,71 @@ def practice(
     items, numbers = examples.table.partition_by("key"), {query: number for number, query in enumerate(queries)}
     labelled = [[numbers[query] for query in item["query"]] for item in items]
     inputs = np.vstack([signals[asked] for signals, asked in zip(_signals(pictures, words), labelled, strict=True)])
-    head, shares = fit_ordinal(inputs, examples.targets, np.ones(inputs.shape[1])), examples.targets.mean(axis=0)
-    loss, entropy = -(examples.targets * np.log(head.chances(inputs))).sum(axis=1).mean(), -np.log(shares**shares).sum()
+    chances, shares = _head(inputs, examples).chances(inputs), examples.targets.mean(axis=0)
+    loss, entropy = -(examples.targets * np.log(chances)).sum(axis=1).mean(), -np.log(shares**shares).sum()
     parts = [examples.table.clear().with_columns(epoch=pl.lit(None, pl.Int64))]
     if loss > (1 - _LEAST_GAIN) * entropy:
         tell("SigLIP 2 explains too little of these labels to teach, so the VLM learns from the labels alone.")
         return parts[0]
+    misses = _Misses(pictures, words, labelled, (examples.targets - chances) @ np.linspace(0, 3, examples.levels))
+    head = _head(np.column_stack([inputs, misses.from_the_others]), examples)
     random, each = np.random.default_rng(seed), max(1, round(PRACTICE_A_LABEL * len(examples) / len(items)))
-    for item, asked, signals in zip(items, labelled, _signals(pictures, words), strict=True):
+    for number, (item, asked, signals) in enumerate(zip(items, labelled, _signals(pictures, words), strict=True)):
         others = np.delete(np.arange(len(queries)), asked)
         if count := min(each * epochs, len(others)):
             # The n-th most alike query has odds of about 1 / n, since most of the others are too easy.
             others, odds = others[np.argsort(-signals[others, 0])], 1 / np.arange(2, len(others) + 2)
             drawn = random.permutation(random.choice(others, count, replace=False, p=odds / odds.sum()))
+            targets = head.chances(np.column_stack([signals[drawn], misses.expected(number, drawn)]))
             parts.append(
                 item[[0] * count].with_columns(
                     query=pl.Series([queries[number] for number in drawn]),
-                    target=pl.Series(head.chances(signals[drawn]).astype(np.float32)),
+                    target=pl.Series(targets.astype(np.float32)),
                     epoch=pl.Series(np.arange(count) % epochs, dtype=pl.Int64),
                 )
             )
     return pl.concat(parts)
 
 
+class _Misses:
+    """Where SigLIP misses people's label, it misses alike for a like picture under a like query: a Gaussian process."""
+
+    def __init__(self, pictures: NDArray, words: NDArray, labelled: list[list[int]], misses: NDArray) -> None:
+        self._pictures, self._words = Usual.of(pictures, words).own(pictures, words)
+        self._seen, self._asked = (
+            np.repeat(np.arange(len(labelled)), list(map(len, labelled))),
+            np.concatenate(labelled),
+        )
+        both = np.hstack([self._pictures[self._seen], self._words[self._asked]]).astype(np.float32)
+        kernel = self._nearness(both @ both.T)
+        kernel.flat[:: len(both) + 1] += 1  # a label's own noise
+        inverse = inv(kernel.T, overwrite_a=True)
+        self._weights = inverse @ misses.astype(np.float32)
+        self.from_the_others = misses - self._weights / inverse.diagonal()  # each label's, were it left out
+
+    def expected(self, picture: int, queries: NDArray) -> NDArray:
+        cosines = (self._words[queries] @ self._words.T)[:, self._asked]
+        return self._nearness(cosines + (self._pictures @ self._pictures[picture])[self._seen]) @ self._weights
+
+    @staticmethod
+    def _nearness(two_cosines: NDArray) -> NDArray:
+        """In place."""
+        two_cosines -= 2
+        two_cosines *= 2
+        return np.exp(two_cosines, out=two_cosines)
+
+
+def _head(inputs: NDArray, examples: Examples) -> Ordinal:
+    return fit_ordinal(inputs, examples.targets, np.ones(inputs.shape[1]))
+
+
 def _signals(pictures: NDArray, words: NDArray) -> Iterator[NDArray]:
-    """For each picture, [queries, signals]. The later ones take out what all pictures or all queries share."""
-    own_words, usual_likeness = normalize(words - words.mean(axis=0)), 10 * words @ pictures.mean(axis=0)
-    for picture, own_picture in zip(pictures, normalize(pictures - pictures.mean(axis=0)), strict=True):
+    """For each picture, [queries, signals]."""
+    usual = Usual.of(pictures, words)
+    own_words = usual.own(pictures, words)[1]
+    for picture in pictures:
         likeness = 10 * words @ picture
         described = normalize([np.exp(4 * likeness) @ own_words])[0]  # the picture, in the words of the queries like it
-        usual = np.full_like(likeness, likeness.mean()), usual_likeness
         yield np.column_stack(
-            [likeness, likeness.clip(0) ** 2, *usual, 3 * own_words @ own_picture, own_words @ described]
+            [likeness, likeness.clip(0) ** 2, usual.signals(picture[None], words), own_words @ described]
         )
