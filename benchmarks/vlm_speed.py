@@ -1,4 +1,4 @@
-"""The VLM judge against tuned transformers: the same prompts and pictures, in turns, from files to logits.
+"""The VLM judge against its peers, each tuned: the same prompts and pictures, in turns, from files to logits.
 
     python benchmarks/vlm_speed.py DATA/flickr
     python benchmarks/vlm_speed.py DATA/shop --random Qwen3-VL-4B/config.json
@@ -8,18 +8,20 @@ The folder holds `items.csv` (item_id, image, any text) and `control.csv` (query
 
 import argparse
 import json
-import statistics
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from functools import partial
 from itertools import product
 from pathlib import Path
 
 import numpy as np
 import torch
+from openvino_worker import FORMS
 from plain_vlm import SMOLVLM, Item, Prompts, read_items
 from random_vlm import save_qwen
+from vlm_peers import llama, openvino
 
 from relgauge.judges.hardware import choose_device
 from relgauge.judges.vlm.judge import load_judge
@@ -27,6 +29,8 @@ from relgauge.judges.vlm.loading import load_model
 from relgauge.judges.vlm.spec import Setup, choose_image_size
 from relgauge.judges.vlm.wording import GUIDELINE
 from relgauge.judges.weights import locate
+
+Engine = Callable[[Sequence[Item]], np.ndarray]
 
 
 class Ours:
@@ -61,8 +65,12 @@ class Transformers:
             logits[rows] = output.logits[:, -1, self.reader.answer_ids].float().cpu().numpy()
         return logits
 
+    def settings(self, batches: Sequence[int]) -> dict[str, Engine]:
+        tried = product(batches, ("sdpa", "eager"))
+        return {f"batch {batch}, {kind}": partial(self, batch=batch, attention=kind) for batch, kind in tried}
 
-def timed(work: Callable[[], np.ndarray]) -> tuple[float, np.ndarray]:
+
+def rate_of(work: Callable[[], np.ndarray]) -> tuple[float, np.ndarray]:
     """Pairs a second, and the logits."""
     start = time.perf_counter()
     logits = work()
@@ -104,14 +112,34 @@ def needed_operations(theirs: Transformers, items: Sequence[Item]) -> float:
     return 2 * total
 
 
-def tune(theirs: Transformers, folder: Path, batches: Sequence[int]) -> tuple[int, str]:
+def tune(name: str, settings: dict[str, Engine], items: Sequence[Item]) -> Engine:
     rates = {}
-    for batch, attention in product(batches, ("sdpa", "eager")):
-        items = read_items(folder, max(batch, 4), 1)
-        theirs(items[:batch], batch, attention)
-        rates[batch, attention] = timed(partial(theirs, items, batch, attention))[0]
-        print(f"transformers, batch {batch}, {attention}: {rates[batch, attention]:.2f} pairs/s", flush=True)
-    return max(rates, key=rates.__getitem__)
+    for setting, engine in settings.items():
+        engine(items[: getattr(engine, "keywords", {}).get("batch", 1)])
+        rates[setting] = rate_of(partial(engine, items[::-1]))[0]
+        print(f"{name}, {setting}: {rates[setting]:.2f} pairs/s", flush=True)
+    return settings[max(rates, key=rates.__getitem__)]
+
+
+def tuned_peers(model: Path, theirs: Transformers, options: argparse.Namespace, stack: ExitStack) -> dict[str, Engine]:
+    items = read_items(options.folder, max(4, *options.batches), 1)
+    peers = {"transformers": tune("transformers", theirs.settings(options.batches), items)}
+    if options.llama:
+        program, *folders = options.llama
+        servers = {
+            f"{folder.name}, flash attention {flash}": stack.enter_context(llama(program, folder, theirs.reader, flash))
+            for folder, flash in product(folders, ("on", "off"))
+        }
+        peers["llama-server"] = best = tune("llama-server", servers, items[:3])
+        tokens = len(theirs.prompts.of(items[0].case())[0][0])
+        print(f"llama-server read {best.prompt_tokens} tokens, against our {tokens}")
+    if options.openvino:
+        examples = read_items(options.folder, options.pairs + 8, 1)[-8:]
+        ask = stack.enter_context(openvino(options.openvino, model, theirs.prompts, theirs.reader.answer_ids, examples))
+        for form in FORMS:
+            settings = {f"batch {batch}": partial(ask, form=form, batch=batch) for batch in (1, 2)}
+            peers[f"OpenVINO, {form}"] = tune(f"OpenVINO, {form}", settings, items[:4])
+    return peers
 
 
 def main() -> None:
@@ -121,7 +149,9 @@ def main() -> None:
     parser.add_argument("--model", default=SMOLVLM)
     parser.add_argument("--random", type=Path, help="a Qwen3-VL config.json, to build with random weights")
     parser.add_argument("--image-size", type=int, default=512)
-    parser.add_argument("--precision", default="bfloat16")
+    parser.add_argument("--precisions", nargs="+", default=["bfloat16", "int8"] if on_cpu else ["bfloat16"])
+    parser.add_argument("--llama", type=Path, nargs="+", help="llama-server, then folders from scripts/smolvlm_gguf.py")
+    parser.add_argument("--openvino", type=Path, help="a Python that has optimum-intel and nncf")
     parser.add_argument("--pairs", type=int, default=18 if on_cpu else 720, help="in each round")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--batches", type=int, nargs="+", default=[1, 2, 4, 8] if on_cpu else [16, 32, 64, 128])
@@ -135,32 +165,29 @@ def main() -> None:
 
 def race(model: Path, options: argparse.Namespace) -> None:
     size = choose_image_size(model, options.image_size)
-    ours = Ours(Setup(model, options.precision, size))
-    theirs = Transformers(Setup(model, "bfloat16", size), ours)
-    first = read_items(options.folder, 1, 1)[0].case()
-    grid = theirs.reader.family.grid(first.image)
+    ours = {f"relgauge, {precision}": Ours(Setup(model, precision, size)) for precision in options.precisions}
+    theirs = Transformers(Setup(model, "bfloat16", size), next(iter(ours.values())))
+    grid = theirs.reader.family.grid(read_items(options.folder, 1, 1)[0].case().image)
     print(f"guideline: {len(theirs.reader.trunk)} tokens; first picture: {grid[0] * grid[1]} tokens")
-    batch, attention = tune(theirs, options.folder, options.batches)
-    peak = matrix_peak()
-    print(f"best: batch {batch}, {attention}; matrix peak: {peak / 1e9:,.0f} GFLOP/s")
-    ours(read_items(options.folder, 4, 1))
-    for queries_each in (1, 3):
-        items = read_items(options.folder, options.pairs // queries_each, queries_each)
-        rounds = [
-            (timed(partial(theirs, items, batch, attention)), timed(partial(ours, items)))
-            for _ in range(options.rounds)
-        ]
-        slow, fast = ([rate for rate, _ in side] for side in zip(*rounds, strict=True))
-        ratios = np.divide(fast, slow)
-        (_, expected), (_, found) = rounds[-1]
-        gap = (torch.from_numpy(found).softmax(1) - torch.from_numpy(expected).softmax(1)).abs().max()
-        share = needed_operations(theirs, items) / len(found) * statistics.median(fast) / peak
-        print(
-            f"queries an item: {queries_each}; transformers {statistics.median(slow):.2f} pairs/s, "
-            f"relgauge {statistics.median(fast):.2f}: {np.median(ratios):.2f}x "
-            f"({ratios.min():.2f} to {ratios.max():.2f}), {share:.0%} of the peak; probabilities differ by {gap:.3f}",
-            flush=True,
-        )
+    with ExitStack() as stack:
+        engines = tuned_peers(model, theirs, options, stack) | ours
+        print(f"bfloat16 matrix peak: {(peak := matrix_peak()) / 1e9:,.0f} GFLOP/s")
+        for engine in ours.values():
+            engine(read_items(options.folder, 4, 1))
+        for queries_each in (1, 3):
+            items = read_items(options.folder, options.pairs // queries_each, queries_each)
+            rounds = [[rate_of(partial(engine, items)) for engine in engines.values()] for _ in range(options.rounds)]
+            rates = np.array([[rate for rate, _ in one] for one in rounds]).T
+            chances = [torch.from_numpy(logits).softmax(1) for _, logits in rounds[-1]]
+            a_pair = needed_operations(theirs, items) / len(chances[0])
+            print(f"queries an item: {queries_each}")
+            for name, own, found in zip(engines, rates, chances, strict=True):
+                rate, ratios, gap = np.median(own), own / rates[0], (found - chances[0]).abs().max()
+                print(
+                    f"  {name:24} {rate:6.2f} pairs/s, {np.median(ratios):.2f}x ({ratios.min():.2f} to "
+                    f"{ratios.max():.2f}), {a_pair * rate / peak:.0%} of the peak; probabilities differ by {gap:.3f}",
+                    flush=True,
+                )
 
 
 if __name__ == "__main__":

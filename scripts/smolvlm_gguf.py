@@ -1,4 +1,4 @@
-"""Write SmolVLM-256M-Instruct as the two GGUF files that llama-server reads, in 8 bits."""
+"""Write SmolVLM-256M-Instruct as the two GGUF files that llama-server reads."""
 
 import argparse
 import json
@@ -16,7 +16,7 @@ def read(name: str) -> dict:
     return json.loads((SOURCE / f"{name}.json").read_bytes())
 
 
-def language(file: Path, weights: dict) -> None:
+def language(file: Path, weights: dict, kind: str) -> None:
     config, tokenizer = read("config")["text_config"], read("tokenizer")
     writer = gguf.GGUFWriter(file, "llama")
     writer.add_block_count(config["num_hidden_layers"])
@@ -48,10 +48,10 @@ def language(file: Path, weights: dict) -> None:
         if ".q_proj" in name or ".k_proj" in name:  # llama.cpp rotates neighbours, and transformers halves
             weight = weight.reshape(-1, 2, config["head_dim"] // 2, weight.shape[1]).transpose(1, 2).flatten(0, 2)
         own[name.replace("text_model.", "")] = weight
-    write(writer, own, gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"]))
+    write(writer, own, kind, gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"]))
 
 
-def vision(file: Path, weights: dict, side: int) -> None:
+def vision(file: Path, weights: dict, side: int, kind: str) -> None:
     whole = read("config")
     config = whole["vision_config"]
     writer = gguf.GGUFWriter(file, "clip")
@@ -59,8 +59,7 @@ def vision(file: Path, weights: dict, side: int) -> None:
     writer.add_clip_projector_type("idefics3")
     writer.add_vision_projection_dim(whole["text_config"]["hidden_size"])
     writer.add_vision_projector_scale_factor(whole["scale_factor"])
-    writer.add_vision_image_size(side)
-    writer.add_vision_preproc_image_size(side)
+    writer.add_vision_image_size(side)  # with no larger size to preprocess to, a picture is one tile
     writer.add_vision_patch_size(config["patch_size"])
     writer.add_vision_embedding_length(config["hidden_size"])
     writer.add_vision_feed_forward_length(config["intermediate_size"])
@@ -76,15 +75,15 @@ def vision(file: Path, weights: dict, side: int) -> None:
     )
     step = config["image_size"] // side
     weights[places] = weights[places].unflatten(0, (grid, grid))[::step, ::step].flatten(0, 1)
-    write(writer, weights, gguf.get_tensor_name_map(gguf.MODEL_ARCH.MMPROJ, config["num_hidden_layers"]))
+    write(writer, weights, kind, gguf.get_tensor_name_map(gguf.MODEL_ARCH.MMPROJ, config["num_hidden_layers"]))
 
 
-def write(writer: gguf.GGUFWriter, weights: dict, names: gguf.TensorNameMap) -> None:
+def write(writer: gguf.GGUFWriter, weights: dict, kind: str, names: gguf.TensorNameMap) -> None:
     for name, weight in weights.items():
         values, known = weight.float().numpy(), names.get_name(name, try_suffixes=(".weight", ".bias"))
         if values.ndim == 2 and "position" not in name:
-            eight_bits = gguf.GGMLQuantizationType.Q8_0
-            writer.add_tensor(known, gguf.quantize(values, eight_bits), raw_dtype=eight_bits)
+            stored = gguf.GGMLQuantizationType[kind]
+            writer.add_tensor(known, gguf.quantize(values, stored), raw_dtype=stored)
         else:
             writer.add_tensor(known, values)
     writer.write_header_to_file()
@@ -97,9 +96,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--side", type=int, choices=[128, 256, 512], default=512, help="the pixels of a tile")
+    parser.add_argument("--type", choices=["Q8_0", "BF16", "F16", "F32"], default="Q8_0")
     asked = parser.parse_args()
     (folder := asked.folder).mkdir(parents=True, exist_ok=True)
     weights = load_file(SOURCE / "model.safetensors")
     seeing = {name: weights.pop(name) for name in list(weights) if "vision_model" in name or "connector" in name}
-    language(folder / "smolvlm.gguf", weights)
-    vision(folder / "mmproj.gguf", seeing, asked.side)
+    language(folder / "smolvlm.gguf", weights, asked.type)
+    vision(folder / "mmproj.gguf", seeing, asked.side, asked.type)
