@@ -19,6 +19,7 @@ from relgauge.tables.items import read_items
 from relgauge.tables.labels import read_labels
 from relgauge.tables.logs import read_log
 from relgauge.tables.queries import read_queries, read_sample, read_segments
+from relgauge.tables.values import SETTLED
 
 
 def all_items(source):
@@ -188,3 +189,12 @@ def test_any_text_survives_whether_the_file_is_small_or_large(titles, separator,
     monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 7)
     file = save(written([("item_id", "title"), *enumerate(titles)], delimiter=separator))
     assert all_items(file)["title"].to_list() == titles
+
+
+def test_the_characters_that_skip_normalising_need_none():
+    everything = pl.Series([chr(code) for code in range(0x30000) if not 0xD800 <= code < 0xE000])
+    settled = everything.filter(everything.str.contains(f"[{SETTLED}]"))
+    composed = (char for char in everything if unicodedata.is_normalized("NFC", char))
+    joining = {later for char in composed for later in unicodedata.normalize("NFD", char)[1:]}
+    assert len(settled) > 30_000 and settled.str.normalize("NFC").equals(settled)
+    assert not any(unicodedata.combining(char) or char in joining or char in "\xa0\u202f\ufeff\0" for char in settled)

@@ -106,9 +106,25 @@ def test_intervals_hold_the_truth(monkeypatch):
 
     truth, held = agreement.pair_figures(draw(100_000).sum(axis=0))["qwk"], []
     for cells in (draw(25) for _ in range(400)):
-        low, high = agreement.resample(lambda drawn, c=cells: agreement.pair_figures(c[drawn].sum(0)), 25, rng)["qwk"]
-        held.append(low <= truth <= high)
+        whole = agreement.pair_figures(cells.sum(0))
+        found = agreement.resample(lambda drawn, c=cells: agreement.pair_figures(c[drawn].sum(0)), whole, 25, rng)
+        held.append(found["qwk"][0] <= truth <= found["qwk"][1])
     assert np.mean(held) >= 0.94
+
+
+def test_intervals_over_many_queries_are_as_wide_as_the_figures_vary():
+    rng = np.random.default_rng(0)
+
+    def draw(queries=4000):
+        human = rng.normal(size=(queries, 1)) + 0.3 * rng.normal(size=(queries, 2))
+        judged = 0.7 * human + rng.normal(size=(queries, 1)) + 0.2 * rng.normal(size=(queries, 2))
+        human[rng.random(human.shape) < 0.05] = np.nan
+        return agreement.QueryScores(*(np.c_[side, np.diff(side)] for side in (human.round(1), judged)))
+
+    figures, intervals = [agreement.query_figures(draw()) for _ in range(300)], agreement.query_intervals(draw(), rng)
+    assert intervals.keys() == figures[0].keys()
+    for name, (low, high) in intervals.items():
+        assert 0.85 < (high - low) / (2 * 1.96 * np.std([one[name] for one in figures])) < 1.3, name
 
 
 def test_a_judge_that_shrinks_effects_tightens_the_margin_of_compare():

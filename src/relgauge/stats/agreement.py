@@ -12,6 +12,7 @@ from relgauge.stats.arrays import ZERO, Floats, Indices
 FEWEST_QUERIES = 10  # with fewer, resampling says too little to give an interval
 _RESAMPLES = 200, 1000
 _RESAMPLED_QUERIES = 400_000  # in all, between those two bounds
+_RANKED_QUERIES = 500
 _RANGES = {"accuracy": (0, 1), "within_one": (0, 1), "qwk": (-1, 1), "kendall_tau": (-1, 1), "spearman_rho": (-1, 1)}
 
 Figures = dict[str, float | None]
@@ -42,9 +43,15 @@ def tau_c(human: ArrayLike, judged: ArrayLike) -> float | None:
 
 
 def spearman(human: ArrayLike, judged: ArrayLike) -> float | None:
-    from scipy.stats import rankdata
+    if not (_varies(human) and _varies(judged)):
+        return None
+    ours, theirs = _centred_ranks(human), _centred_ranks(judged)
+    return float(np.clip(ours @ theirs / np.sqrt((ours @ ours) * (theirs @ theirs)), -1, 1))
 
-    return float(np.corrcoef(rankdata(human), rankdata(judged))[0, 1]) if _varies(human) and _varies(judged) else None
+
+def _centred_ranks(values: ArrayLike) -> Floats:
+    _, groups, sizes = np.unique(values, return_inverse=True, return_counts=True)
+    return (sizes.cumsum() - (sizes + len(groups)) / 2)[groups]
 
 
 def confusions(query: Indices, human: Indices, judged: Indices, levels: int) -> Floats:
@@ -84,28 +91,57 @@ LEVELS, DELTAS = slice(2), slice(2, 3)
 
 
 def query_figures(scores: QueryScores) -> Figures:
-    (human, judged), (human_delta, judged_delta) = known_scores(scores, LEVELS), known_scores(scores, DELTAS)
-    slope = None
-    if _varies(human_delta):
-        centred = human_delta - human_delta.mean()
-        slope = float(centred @ judged_delta / (centred @ centred))
+    return _rank_figures(scores) | _mean_figures(_terms(scores).sum(axis=0))
+
+
+def query_intervals(scores: QueryScores, rng: np.random.Generator) -> Intervals:
+    """Ranking is slow, so a large draw is ranked in part, and the part's deviation shrunk to the whole's."""
+    queries, terms, whole = len(scores.human), _terms(scores), _rank_figures(scores)
+    shrink = np.sqrt(min(1, _RANKED_QUERIES / max(queries, 1)))
+
+    def of_drawn(drawn: Indices) -> Figures:
+        ranks = _rank_figures(QueryScores(*(side[drawn[:_RANKED_QUERIES]] for side in scores)))
+        for name, value in ranks.items():
+            ranks[name] = None if value is None or (own := whole[name]) is None else own + shrink * (value - own)
+        return ranks | _mean_figures(np.bincount(drawn, minlength=queries) @ terms)
+
+    return resample(of_drawn, query_figures(scores), queries, rng)
+
+
+def _rank_figures(scores: QueryScores) -> Figures:
+    human, judged = known_scores(scores, LEVELS)
+    return {"kendall_tau": _kendall(human, judged, "b"), "spearman_rho": spearman(human, judged)}
+
+
+def _terms(scores: QueryScores) -> Floats:
+    """For each query, what `_mean_figures` needs the sums of."""
+    known = np.isfinite(scores.human + scores.judged)
+    human, judged = (np.where(known, side, 0).round(12) for side in scores)
+    errors, paired = judged - human, known[:, 2]
+    moved = paired * (human[:, 2] - (np.median(human[paired, 2]) if paired.any() else 0))
+    lists = known[:, LEVELS].sum(axis=1), errors[:, LEVELS].sum(axis=1)
+    return np.column_stack([*lists, paired, errors[:, 2], moved, moved**2, judged[:, 2], moved * judged[:, 2]])
+
+
+def _mean_figures(sums: Floats) -> Figures:
+    lists, error, deltas, paired_error, human, squares, judged, products = sums.tolist()
+    spread = squares - human**2 / deltas if deltas else 0
     return {
-        "kendall_tau": _kendall(human, judged, "b"),
-        "spearman_rho": spearman(human, judged),
-        "query_error": float((judged - human).mean()) if len(human) else None,
-        "paired_error": float((judged_delta - human_delta).mean()) if len(human_delta) else None,
-        "slope": slope,
+        "query_error": error / lists if lists else None,
+        "paired_error": paired_error / deltas if deltas else None,
+        "slope": (products - human * judged / deltas) / spread if spread > max(ZERO * squares, ZERO**2) else None,
     }
 
 
-def resample(figures: Callable[[Indices], Figures], queries: int, rng: np.random.Generator) -> Intervals:
+def resample(
+    figures: Callable[[Indices], Figures], whole: Figures, queries: int, rng: np.random.Generator
+) -> Intervals:
     """95% intervals from drawing queries again. `figures` is given the numbers of the queries drawn.
 
     The percentile interval alone is too narrow for few queries, so it is joined with Student's on the same spread.
     """
     if queries < FEWEST_QUERIES:
         return {}
-    whole = figures(np.arange(queries))
     times = int(np.clip(_RESAMPLED_QUERIES // queries, *_RESAMPLES))
     drawn = np.array([list(figures(rng.integers(queries, size=queries)).values()) for _ in range(times)], float)
     intervals = {}

@@ -13,7 +13,12 @@ from relgauge.tables.table import Table, reading
 FORMULA = r"^('*[=+\-@\t\r\uff1d\uff0b\uff0d\uff20])"
 """A cell that a spreadsheet would run. CSV is written with an apostrophe before it, and read without."""
 
-_UNTIDY = r"^[\s']|\s$|[^\x01-\x7f]|^$"
+# Latin, Greek, Cyrillic, punctuation, kana, Chinese and Korean that normalising, which is slow, never changes or joins.
+SETTLED = (
+    r"\x01-\x7f\xa1-\u02ff\u0388-\u0482\u2010-\u2027\u20a0-\u20bf\u2122"
+    r"\u3001-\u3029\u3041-\u3096\u30a0-\u30ff\u4e00-\u9fff\uac00-\ud7a3\uff01-\uff9f"
+)
+_UNTIDY = rf"^[\s']|\s$|[^{SETTLED}]|^$"
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 
 

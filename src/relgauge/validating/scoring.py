@@ -109,12 +109,13 @@ class Panel:
         def of_drawn(drawn: Indices) -> agreement.Figures:
             return agreement.pair_figures(np.tensordot(np.bincount(drawn, minlength=len(cells)), cells, 1))
 
-        return agreement.pair_figures(cells.sum(axis=0)) | {
+        whole = agreement.pair_figures(cells.sum(axis=0))
+        return whole | {
             "pairs": len(human),
             "queries": len(cells),
             "tau_c": agreement.tau_c(human, score[rows]),
             "pair_spearman": agreement.spearman(human, score[rows]),
-            "intervals": agreement.resample(of_drawn, len(cells), np.random.default_rng(self.seed)),
+            "intervals": agreement.resample(of_drawn, whole, len(cells), np.random.default_rng(self.seed)),
             "notes": notes,
         }
 
@@ -125,11 +126,7 @@ class Panel:
             scores = QueryScores(self.arms.human[usable], judged[usable])
         human_delta, judged_delta = agreement.known_scores(scores, DELTAS)
         figures = agreement.query_figures(scores)
-        intervals = agreement.resample(
-            lambda drawn: agreement.query_figures(QueryScores(*(side[drawn] for side in scores))),
-            len(scores.human),
-            np.random.default_rng(self.seed),
-        )
+        intervals = agreement.query_intervals(scores, np.random.default_rng(self.seed))
         if (changed := np.count_nonzero(human_delta)) < FEWEST_QUERIES and self.arms:
             intervals.pop("slope", None)
             notes.append(f"A slope needs {FEWEST_QUERIES} fully labelled queries that changed, not {changed}.")
