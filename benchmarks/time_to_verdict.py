@@ -3,8 +3,9 @@
     python benchmarks/time_to_verdict.py DATA/flickr JUDGE
 
 JUDGE is a SmolVLM that `train` wrote. Each pair of the flickr experiment gets a picture of its own, so no item repeats
-between queries. Our side is one whole process with an empty store. The paper's side labels every slot of both arms, for
-as many queries as make its paired t interval as narrow: its time is those slots over transformers' measured rate.
+between queries. Our side is one whole process with an empty store, in int8 unless told otherwise; transformers is in
+bfloat16. The paper's side labels every slot of both arms, for as many queries as make its paired t interval as narrow:
+its time is those slots over transformers' measured rate.
 """
 
 import argparse
@@ -76,7 +77,10 @@ def main() -> None:
     queries = next(n for n in range(2, 10**6) if t.ppf(0.975, n - 1) * spread / n**0.5 <= half_width)
     needed = queries * slots / full.queries
     print(f"all labels: {full.verdict}, delta {full.delta:+.4f}; a query's delta has the deviation {spread:.4f}")
-    print(f"ours: {ours['verdict']}, {ours['delta']:+.4f} ± {half_width:.4f}, {labels} labels, {seconds:.0f} s")
+    print(
+        f"{options.precision}: {ours['verdict']}, {ours['delta']:+.4f} ± {half_width:.4f} "
+        f"from {labels} labels in {seconds:.0f} s"
+    )
     print(f"the paper's: {queries} queries, {needed:,.0f} slots at {rate:.2f} a second, {needed / rate:,.0f} s")
     repeats, engine = slots / pairs.height, labels / seconds / rate
     print(

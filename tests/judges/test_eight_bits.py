@@ -1,5 +1,9 @@
 """int8 on real models, and float8's arithmetic on the CPU."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import polars as pl
 import pytest
@@ -29,7 +33,7 @@ CASES = [
 @given(st.integers(0, 99), st.sampled_from([torch.bfloat16, torch.float32]), st.booleans(), st.booleans())
 def test_each_token_is_near_exact_whatever_the_others_are(precision, error, seed, dtype, after_gelu, has_bias):
     torch.manual_seed(seed)
-    inputs = torch.randn(1, 6, 64) * torch.tensor([0, 0.3, 1, 1, 30, 1e5])[:, None]
+    inputs = torch.randn(1, 6, 64) * torch.tensor([0, 0.01, 1, 0.3, 30, 1e5])[:, None]
     inputs = (functional.gelu(inputs) if after_gelu else inputs).to(dtype)
     weight, bias = torch.randn(48, 64).to(dtype), torch.randn(48).to(dtype) if has_bias else None
     weight[0] = 0
@@ -65,6 +69,15 @@ def test_qwen_runs_in_eight_bits(tmp_path, monkeypatch, precision):
     qwen = tiny_vlms.save_qwen(tmp_path)
     rough, exact = (choose_judge(qwen, image_size=64, precision=p).load().grade(CASES) for p in (precision, "float32"))
     np.testing.assert_allclose(rough, exact, atol=0.03)
+
+
+@needs_int8
+def test_int8_is_refused_when_onednn_is_kept_from_vnni():
+    code = "import torch, relgauge.judges.linear as linear; linear.require_hardware('int8', torch.device('cpu'))"
+    run = subprocess.run(
+        [sys.executable, "-c", code], env=os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}, capture_output=True
+    )
+    assert b"CPUs with VNNI" in run.stderr
 
 
 @pytest.mark.skipif(has_cuda(), reason="is about machines with no GPU")

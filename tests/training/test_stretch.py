@@ -7,6 +7,7 @@ import pytest
 import relgauge
 from relgauge.judges.folder import grade_chances
 from relgauge.judges.ordinal import level_shares
+from relgauge.judges.protocol import JudgeSpec
 from relgauge.judges.stretch import Stretch, nearest_level
 from relgauge.stats.agreement import qwk
 
@@ -37,11 +38,21 @@ def test_a_sure_judge_is_not_stretched_and_a_blind_one_keeps_one_label():
     assert blind.label(np.array([2.99, 3, 3.01])).tolist() == [3, 3, 3]
 
 
-def test_a_table_of_its_labels_is_validated_by_them():
-    chances, scores, human = world([0, 2, 3.5], 600)
-    stretch, pairs = Stretch.of(chances), pl.DataFrame({"query": [f"q{n // 9}" for n in range(600)]})
-    pairs = pairs.with_columns(item_id=pl.int_range(600).cast(pl.String))
-    judged = pairs.with_columns(label=stretch.label(scores), score=scores, as_judged=stretch.label(scores))
-    judged = judged.hstack(pl.DataFrame(grade_chances(np.log(chances)), [f"p{grade}" for grade in range(1, 6)]))
-    found = relgauge.validate(pairs.with_columns(label=human), judged=judged, scale="0-3").judges[0]
-    assert found.qwk == pytest.approx(qwk(human, stretch.level(scores)))
+@pytest.mark.parametrize("cuts", [[0, 3.5], [0, 2, 3.5], [0, 2, 30], np.linspace(-1, 3, 6), np.linspace(-1, 3, 8)])
+def test_a_table_of_its_labels_is_validated_as_the_judge_is(cuts):
+    chances, scores, human = world(cuts, 300)
+    stretch, grades = Stretch.of(chances), grade_chances(np.log(chances))
+
+    class Known:
+        batch_pairs = 100
+
+        def grade(self, cases):
+            return grades[[int(case.fields["title"][0]) for case in cases]]
+
+    ids = [str(number) for number in range(300)]
+    pairs = pl.DataFrame({"query": [f"hat of size {n // 40}" for n in range(300)], "item_id": ids, "label": human})
+    items, spec = pl.DataFrame({"item_id": ids, "title": ids}), JudgeSpec("known", {}, Known, stretch=stretch)
+    relgauge.label(pairs, items=items, judge=spec, out="judged.csv")
+    table, judge = relgauge.validate(pairs, judged="judged.csv", judge=spec, items=items, scale=f"0-{len(cuts)}").judges
+    assert table.confusion == judge.confusion
+    assert table.qwk == pytest.approx(qwk(human, stretch.level(scores)))

@@ -85,7 +85,7 @@ def test_the_labels_that_are_written_are_those_that_are_validated(trained, colou
     assert np.sum(found.confusion, axis=0).tolist() == [(labels["label"] == grade).sum() for grade in (1, 2, 4, 5)]
 
     del stored["stretch"]  # as the first release wrote it
-    (judge / "relgauge.json").write_text(json.dumps(stored))
+    (judge / "relgauge.json").write_text(json.dumps(stored | {"format": 1}))
     labels = relgauge.label(colours / "holdout.csv", items=colours / "items.csv", judge=judge).labels
     assert set(labels["label"]) == {1, 5} and labels.columns[-1] == "p5"
 
@@ -236,6 +236,6 @@ def test_a_damaged_or_later_folder_says_so(trained):
     (folder / "adapter_model.safetensors").unlink()
     with pytest.raises(InputError, match="lacks adapter_model"):
         chances(folder)
-    (folder / "relgauge.json").write_text('{"format": 2}')
+    (folder / "relgauge.json").write_text('{"format": 3}')
     with pytest.raises(InputError, match="later release"):
         chances(folder)

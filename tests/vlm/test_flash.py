@@ -89,4 +89,9 @@ def test_many_short_queries_stay_in_blocks(monkeypatch):
 @pytest.mark.parametrize("ends_align", [True, False])
 def test_a_kernel_that_aligns_starts_is_noticed(monkeypatch, ends_align):
     monkeypatch.setattr(attention, "varlen_attn", lambda *a, **k: plain(*a, **k, ends_align=ends_align))
-    assert attention._ends_align(torch.empty(0)) == ends_align
+    with torch.inference_mode():
+        assert attention._ends_align(torch.empty(0)) == ends_align
+
+
+def test_a_kernel_that_cannot_run_is_noticed():
+    assert not attention._ends_align(torch.empty(0))  # PyTorch has none for a CPU

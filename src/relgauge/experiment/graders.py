@@ -12,7 +12,7 @@ from relgauge.judges.problems import require_labels
 from relgauge.judges.wording import in_words
 from relgauge.stats.arrays import Floats, Indices
 from relgauge.stats.metric import LOWEST_GRADE
-from relgauge.tables.labels import Scale
+from relgauge.tables.labels import AS_JUDGED, Scale
 
 if TYPE_CHECKING:
     from relgauge.judges.labeller import Labeller
@@ -25,9 +25,9 @@ class Grader(Protocol):
 
 
 def as_grades(labels: pl.DataFrame, scale: Scale, texts: pl.DataFrame | None) -> pl.DataFrame:
-    """query, [market], item_id, label and perhaps score, on 1 to 5."""
+    """query, [market], item_id, label and perhaps score and as_judged, on 1 to 5."""
     keys = [*query_keys(labels), "item_id"]
-    grades = [name for name in ("label", "score") if name in labels.columns]
+    grades = [name for name in ("label", "score", AS_JUDGED) if name in labels.columns]
     return by_id(labels.select(*keys, **{name: scale.to_grades(pl.col(name)) for name in grades}), texts, every_id=True)
 
 

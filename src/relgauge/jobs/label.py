@@ -114,11 +114,13 @@ def label(
         shown = None if show is None else _show(labeller, labels)
     require_labels(labels)
     problems = count_problems(labels)
-    added = [pl.col("label").alias(AS_JUDGED)] if spec.stretch else []
-    added += [pl.col("problem")] if problems else []
+    added = (
+        [pl.Series(AS_JUDGED, spec.stretch.place(labels["score"].to_numpy())).fill_nan(None)] if spec.stretch else []
+    )
+    added += [labels["problem"]] if problems else []
     table = wanted.hstack(labels.select("label", "score", *CHANCES, *added))
     if out is not None:
-        write_table(table.with_columns(pl.col("score", *CHANCES).round(6)), out)
+        write_table(table.with_columns(pl.col("score", *CHANCES, f"^{AS_JUDGED}$").round(6)), out)
     return Labelling(
         judge=spec.name,
         pairs=labels.height,

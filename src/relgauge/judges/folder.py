@@ -17,7 +17,7 @@ from relgauge.errors import InputError
 from relgauge.judges.protocol import JudgeSpec
 from relgauge.judges.stretch import Stretch
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "relgauge.json"
 PAIRS = Path("seen", "pairs.safetensors")  # out of the way of programs that load every such file as weights
 
@@ -76,7 +76,7 @@ def read_manifest(folder: Path) -> Manifest:
         stored = json.loads((folder / MANIFEST).read_bytes())
         if stored["format"] > FORMAT or stored["kind"] not in _READERS:
             raise InputError(f"the judge {folder} was trained by a later release of relgauge: upgrade to use it")
-        stored["stretch"] = stored.get("stretch") and Stretch(**stored["stretch"])
+        stored["stretch"] = stored.get("stretch") and Stretch(**stored["stretch"])  # format 1 has none
         return Manifest(**{field.name: stored[field.name] for field in fields(Manifest)})
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{folder / MANIFEST} is damaged ({error!r}): copy the judge's folder again") from None

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     import torch
 
 Precision = Literal["float32", "bfloat16", "float16", "int8", "float8"]
-EIGHT_BITS = "int8", "float8"  # in the linear layers alone
+"""The last two are those of the linear layers alone."""
 
 
 def choose_precision(asked: str | None = None) -> Precision:
@@ -24,6 +24,11 @@ def choose_precision(asked: str | None = None) -> Precision:
     if asked not in get_args(Precision):
         raise InputError(f"the precision {asked!r} is not one of auto, {', '.join(get_args(Precision))}")
     return asked  # type: ignore[return-value]
+
+
+def refuse_eight_bits(precision: str) -> None:
+    if precision in ("int8", "float8"):
+        raise InputError(f"--precision {precision} is for Qwen3-VL, SmolVLM and the default judge: leave it out")
 
 
 def choose_device() -> "torch.device":

@@ -37,11 +37,17 @@ def is_packable(weight: Tensor) -> bool:
 
 def require_hardware(precision: str, device: torch.device) -> None:
     """Without VNNI, oneDNN's sums of 8-bit products overflow in silence."""
-    if precision == "int8" and not (device.type == "cpu" and cpu_has_int8()):
+    if precision == "int8" and not (device.type == "cpu" and cpu_has_int8() and _sums_hold()):
         lack = "a GPU is quicker without it" if device.type == "cuda" else "this machine is not one"
         raise InputError(f"--precision int8 is for Linux CPUs with VNNI instructions, and {lack}: leave it out")
     if precision == "float8" and not (device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 9)):
         raise InputError("--precision float8 needs an NVIDIA GPU such as an L4 or H100. On a CPU, int8 is the like")
+
+
+def _sums_hold() -> bool:
+    """oneDNN can be told to use fewer instructions than the processor has."""
+    ones = torch.ones(32, 64)
+    return bool((_Int8(ones, None, None, after_gelu=False)(ones) - 64).abs().max() < 1)
 
 
 class _Plain(nn.Module):
@@ -81,7 +87,9 @@ class _Int8(_Plain):
 
     def _product(self, inputs: Tensor) -> Tensor:
         # The tops leave room for a step's own rounding to 16 bits: a count past 255 would wrap round.
-        steps = _steps(inputs, 221).clamp_(min=0.18 / 32) if self._after_gelu else _steps(inputs, 126)
+        steps = _steps(inputs, 221 if self._after_gelu else 126)
+        if self._after_gelu:
+            steps = torch.maximum(steps, (steps * (221 / 31)).clamp_(max=0.18 / 32))
         counts, weight = self._counts(inputs, steps), (self._weight, self._steps, self._no_shifts)
         sums = torch.ops.onednn.qlinear_pointwise(
             counts, 1.0, self._zero, *weight, None, 1.0, 0, inputs.dtype, "none", [], ""

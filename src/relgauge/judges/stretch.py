@@ -32,15 +32,14 @@ class Stretch:
 
     def level(self, scores: Floats) -> Indices:
         """From 0."""
-        return nearest_level(self._stretched(scores), self.levels)
+        return nearest_level((self.centre + self.factor * (scores - self.centre)).clip(1, 5), self.levels)
+
+    def place(self, scores: Floats) -> Floats:
+        """Where the level stands among the grades. NaN stays NaN."""
+        return np.where(np.isnan(scores), np.nan, 1 + 4 * self.level(np.nan_to_num(scores)) / (self.levels - 1))
 
     def label(self, scores: Floats) -> Indices:
-        """The grade that is nearest the level. With over five levels, simply the nearest grade."""
-        grades = self._stretched(scores) if self.levels > 5 else np.linspace(1, 5, self.levels)[self.level(scores)]
-        return 1 + nearest_level(grades, 5)
-
-    def _stretched(self, scores: Floats) -> Floats:
-        return (self.centre + self.factor * (scores - self.centre)).clip(1, 5)
+        return 1 + nearest_level(self.place(scores), 5)
 
 
 def nearest_level(grades: Floats, levels: int) -> Indices:

@@ -16,8 +16,9 @@ from relgauge.tables.source import Source, folder_of
 from relgauge.tables.table import Table, open_table
 from relgauge.tables.values import as_text, with_keys, with_queries
 
+_JUDGES_OWN = "score", "^as_judged$"
 _PROBABILITIES = [f"p{grade}" for grade in range(1, 6)]
-AS_JUDGED = "as_judged"  # a copy of the label, from a judge whose label need not be its likeliest grade
+AS_JUDGED = "as_judged"  # a trained judge's level, as a number from 1 to 5. Its label is the nearest grade
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ GRADES = Scale(1, 5)
 
 
 def read_labels(source: Source, scale: Scale | str | None = None, *, columns: Sequence[str] = ()) -> pl.DataFrame:
-    """query, [market], item_id, label, [rater], [score], then any item columns. One row a rating."""
+    """query, [market], item_id, label, [rater], [score], [as_judged], then any item columns. One row a rating."""
     return read_labels_and_scale(source, scale, columns=columns)[0]
 
 
@@ -80,7 +81,7 @@ def read_labels_and_scale(
         tell(f"{table.name} has no label above {top:g}. It is read on the scale 1-5; --scale sets another.")
     if judged:
         frame = _with_scores(frame, table, scale)
-    ours = frame.select(*keys, "label", *table.present("rater"), *(["score"] if judged else []))
+    ours = frame.select(*keys, "label", *table.present("rater"), *(_JUDGES_OWN if judged else []))
     return ours.hstack(item_columns(frame, table, folder_of(source))), scale
 
 
@@ -104,7 +105,11 @@ def _with_scores(frame: pl.DataFrame, table: Table, scale: Scale) -> pl.DataFram
     # A label that is not the one that the judge gave was edited by hand, and the score is no longer its score.
     edited = chosen < pl.max_horizontal(_PROBABILITIES) - 1e-3
     if AS_JUDGED in table.others:
-        frame, edited = with_numbers(frame, table, AS_JUDGED), pl.coalesce(label != pl.col(AS_JUDGED), edited)
-    frame = frame.with_columns(score=pl.when(edited).then(label).otherwise(pl.coalesce("score", label)))
+        frame = with_numbers(frame, table, AS_JUDGED)
+        edited = pl.coalesce(label != (pl.col(AS_JUDGED) + 0.5).floor(), edited)
+    if count := frame.select(edited.sum()).item():
+        tell(f"{table.name}: {count:,} labels are not the judge's own: taken as edited, they replace its score.")
+    own = frame.select(_JUDGES_OWN).columns
+    frame = frame.with_columns(pl.when(edited).then(label).otherwise(pl.coalesce(n, label)).alias(n) for n in own)
     table.refuse(frame, ~pl.col("score").is_between(1 - 1e-3, 5 + 1e-3), "score {score} is outside the scale 1-5")
-    return frame if scale == GRADES else frame.with_columns(scale.from_grades(pl.col("label", "score")))
+    return frame if scale == GRADES else frame.with_columns(scale.from_grades(pl.col("label", *own)))

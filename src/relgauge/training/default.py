@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 from relgauge.errors import InputError
 from relgauge.judges.batches import batches
 from relgauge.judges.default.heads import KINDS, Heads, of_kind, read_shipped, trained_logits
-from relgauge.judges.default.models import SIDE
+from relgauge.judges.default.models import SIDE, SIGNALS
 from relgauge.judges.default.signals import PHOTO_ALL, PHOTO_FEW, TEXT_ALL, TEXT_FEW, Models, Signals
 from relgauge.judges.default.spec import SHIPPED_HEADS
-from relgauge.judges.default.trained import HEADS, write_heads
+from relgauge.judges.default.trained import write_heads
 from relgauge.judges.default.usual import USUAL_SIGNALS, Usual
 from relgauge.judges.hardware import choose_precision
 from relgauge.judges.ordinal import Ordinal, fit_ordinal
@@ -49,7 +49,7 @@ def fit(task: Task) -> Fitted:
     write_heads(heads, usual, task.folder)
     held_out = signals_of(task.held_out, models)
     logits = trained_logits(heads, usual, read_shipped(SHIPPED_HEADS), held_out, training.levels)
-    return Fitted(logits.astype(np.float32), {"signals": HEADS}, image_size=SIDE, notes={"heads": list(heads)})
+    return Fitted(logits.astype(np.float32), {"signals": SIGNALS}, image_size=SIDE, notes={"heads": list(heads)})
 
 
 def signals_of(examples: Examples, models: Models) -> Signals:

@@ -16,7 +16,7 @@ from relgauge.errors import InputError
 from relgauge.files import replacing
 from relgauge.judges.batches import batches
 from relgauge.judges.default.tokens import PairTokenizer
-from relgauge.judges.hardware import EIGHT_BITS, choose_precision, number_type
+from relgauge.judges.hardware import choose_precision, number_type, refuse_eight_bits
 from relgauge.judges.ordinal import fit_ordinal
 from relgauge.judges.progress import Progress
 from relgauge.judges.text.captions import Captioner
@@ -44,8 +44,7 @@ def fit(task: Task) -> Fitted:
     options = task.options
     options.refuse("a text encoder", "full", "guideline", "image_size")
     base, precision = locate(options.base), choose_precision(options.precision)
-    if precision in EIGHT_BITS:
-        raise InputError(f"a text encoder is not trained in {precision}: leave out --precision")
+    refuse_eight_bits(precision)
     if not (base / "tokenizer.json").is_file():
         raise InputError(f"--base {options.base} has no tokenizer.json: save its tokenizer with transformers")
     captioner = source = None

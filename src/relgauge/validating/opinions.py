@@ -13,9 +13,9 @@ from relgauge.judges.folder import trained_on
 from relgauge.judges.labeller import Labeller
 from relgauge.judges.problems import count_problems, require_labels
 from relgauge.judges.protocol import JudgeSpec
-from relgauge.judges.stretch import nearest_level
 from relgauge.judges.wording import in_words
 from relgauge.stats.arrays import Floats, Indices
+from relgauge.tables.labels import AS_JUDGED
 from relgauge.tables.source import Source
 from relgauge.validating.people import People
 
@@ -42,7 +42,7 @@ def of_table(grades: pl.DataFrame, name: str, people: People) -> Opinions:
     found = people.find(means, name, "item_id")
     label, lacking = found["label"].to_numpy(), found["label"].null_count()
     score = found["score"].to_numpy() if "score" in found.columns else label
-    level = _levels(people, label, score, by_label=_stand_for_levels(label, people))
+    level = _levels(people, label, score, found[AS_JUDGED].to_numpy() if AS_JUDGED in found.columns else None)
     return Opinions(name, label, score, level, {"the table lacks them": lacking} if lacking else {})
 
 
@@ -66,18 +66,11 @@ def of_judge(
     label, score = np.full((2, pairs.height), np.nan)
     label[~seen], score[~seen] = labels.select(pl.col("label", "score").cast(pl.Float64)).to_numpy().T
     left_out = ({TRAINED_ON: int(seen.sum())} if seen.any() else {}) | count_problems(labels)
-    level = _levels(people, label, score, by_label=False)
-    if spec.stretch and spec.stretch.levels == people.levels:
-        level = np.where(np.isnan(score), 0, spec.stretch.level(np.nan_to_num(score)))
+    level = _levels(people, label, score, spec.stretch.place(score) if spec.stretch else None)
     return Opinions(spec.name, label, score, level, left_out, spec.fingerprint, rate)
 
 
-def _levels(people: People, label: Floats, score: Floats, *, by_label: bool) -> Indices:
-    """Off our own five grades, a label may lie between two levels, and the score says more."""
-    return people.level_of(np.nan_to_num(label if by_label or people.levels == 5 else score, nan=1))
-
-
-def _stand_for_levels(labels: Floats, people: People) -> bool:
-    """Whether they are the grades that a judge gives once it is trained on this scale."""
-    grades = np.unique(labels[np.isfinite(labels)]).round(6)
-    return np.array_equal(grades, 1 + nearest_level(np.linspace(1, 5, people.levels), 5))
+def _levels(people: People, label: Floats, score: Floats, own_level: Floats | None) -> Indices:
+    """A trained judge names its level. Another's label may lie between two levels, and then its score says more."""
+    said = own_level if own_level is not None else label if people.levels == 5 else score
+    return people.level_of(np.nan_to_num(said.round(6), nan=1))

@@ -7,7 +7,7 @@ from safetensors.numpy import load_file, save_file
 from relgauge.errors import InputError
 from relgauge.judges.default.heads import KINDS, Heads, read_shipped, trained_logits
 from relgauge.judges.default.judge import DefaultJudge
-from relgauge.judges.default.models import SIDE
+from relgauge.judges.default.models import SIDE, SIGNALS
 from relgauge.judges.default.spec import SHIPPED_HEADS, identity
 from relgauge.judges.default.usual import Usual
 from relgauge.judges.folder import Manifest
@@ -16,13 +16,12 @@ from relgauge.judges.ordinal import Ordinal
 from relgauge.judges.protocol import Judge, JudgeSpec
 from relgauge.judges.weights import weights_identity
 
-HEADS = 2  # raise it when heads read other signals, so that an earlier release refuses them
 _FILE = "heads.safetensors"
 
 
 def trained_spec(name: str, folder: Path, manifest: Manifest, precision: str | None) -> JudgeSpec:
     chosen = choose_precision(precision)
-    if manifest.settings["signals"] > HEADS:
+    if manifest.settings["signals"] > SIGNALS:
         raise InputError(f"the judge {folder} was trained by a later release of relgauge: upgrade to use it")
 
     def load() -> Judge:
@@ -35,7 +34,7 @@ def trained_spec(name: str, folder: Path, manifest: Manifest, precision: str | N
 
 
 def write_heads(heads: Heads, usual: Usual | None, folder: Path) -> None:
-    named = [*heads.items(), *([("usual", usual)] if usual else [])]
+    named: list[tuple[str, Ordinal | Usual]] = [*heads.items(), *([("usual", usual)] if usual else [])]
     parts = {f"{name}.{part}": values for name, whole in named for part, values in whole._asdict().items()}
     save_file(parts, folder / _FILE)
 

@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-from relgauge.errors import InputError
 from relgauge.judges.folder import Manifest
-from relgauge.judges.hardware import EIGHT_BITS, choose_precision
+from relgauge.judges.hardware import choose_precision, refuse_eight_bits
 from relgauge.judges.protocol import Judge, JudgeSpec
 from relgauge.judges.weights import weights_identity
 
@@ -15,8 +14,7 @@ READING = 1  # part of the judge's identity: raise it when a pair would give oth
 
 def trained_spec(name: str, folder: Path, manifest: Manifest, precision: str | None) -> JudgeSpec:
     chosen = choose_precision(precision)
-    if chosen in EIGHT_BITS:
-        raise InputError(f"--precision {chosen} is for Qwen3-VL, SmolVLM and the default judge, not for {name}")
+    refuse_eight_bits(chosen)
 
     def load() -> Judge:
         from relgauge.judges.text.judge import TextJudge

@@ -105,6 +105,14 @@ def has_flash(device: torch.device, dtype: torch.dtype) -> bool:
 
 def _ends_align(like: Tensor) -> bool:
     """With fewer queries than keys, the last query must see the last key. PyTorch does not promise that."""
-    values = torch.arange(4.0).to(like)[None, :, None].repeat(1, 1, 64)
-    mixed = Spans.of(np.full(4, 4), 2, like).attend(like.new_zeros(2, 1, 64), (values, values), 1.0)
-    return torch.allclose(mixed[:, 0].float().cpu(), torch.tensor([1.0, 1.5]), atol=0.05)
+    with torch.inference_mode(False), torch.enable_grad():
+        values = torch.arange(4.0).to(like)[None, :, None].repeat(1, 1, 64).requires_grad_()
+        try:
+            mixed = Spans.of(np.full(4, 4), 2, like).attend(like.new_zeros(2, 1, 64), (values.detach(), values), 1.0)
+            mixed.sum().backward()
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError:  # a GPU that the kernel was not built for
+            return False
+    found = [*mixed[:, 0].tolist(), *(values.grad[0, :, 0].tolist() if values.grad is not None else [0] * 4)]
+    return np.allclose(found, [1, 3 / 2, 7 / 12, 7 / 12, 7 / 12, 1 / 4], atol=0.02)

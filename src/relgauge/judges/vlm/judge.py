@@ -6,9 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL.Image import Image
 
-from relgauge.errors import InputError
 from relgauge.judges.folder import grade_chances
-from relgauge.judges.hardware import EIGHT_BITS, choose_device
+from relgauge.judges.hardware import choose_device, refuse_eight_bits
 from relgauge.judges.linear import require_hardware
 from relgauge.judges.protocol import Case
 from relgauge.judges.vlm.loading import load_model, load_reader
@@ -32,7 +31,7 @@ def load_judge(setup: Setup) -> VlmJudge:
     require_hardware(setup.precision, choose_device())
     model = load_model(setup)
     reader = load_reader(model, setup)
-    if reader is None and setup.precision in EIGHT_BITS:
-        raise InputError(f"--precision {setup.precision} is for Qwen3-VL, SmolVLM and the default judge: leave it out")
+    if reader is None:
+        refuse_eight_bits(setup.precision)
     scorer = UnsharedScorer(model, setup) if reader is None else PackedScorer(reader, setup.precision)
     return VlmJudge(scorer, setup.tuning.temperature if setup.tuning else 1)

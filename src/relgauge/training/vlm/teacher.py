@@ -4,7 +4,7 @@ SigLIP 2 matches pictures to words better than a few thousand labels can teach, 
 VLM does. Its grades are fitted to the training labels. It sees no item text, so it grades only items that have none.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -62,23 +62,34 @@ def practice(
     """`pictures` has a row for each item, and `words` one for each of `queries`."""
     items, numbers = examples.table.partition_by("key"), {query: number for number, query in enumerate(queries)}
     labelled = [[numbers[query] for query in item["query"]] for item in items]
-    inputs = np.vstack([signals[asked] for signals, asked in zip(_signals(pictures, words), labelled, strict=True)])
+    usual = Usual.of(pictures, words)
+    own_pictures, own_words = usual.own(pictures, words)
+
+    def signals(picture: int, asked: NDArray | list[int]) -> NDArray:
+        likeness = 10 * words @ pictures[picture]
+        described = normalize([np.exp(4 * likeness) @ own_words])[0]  # the picture, in the words of the queries like it
+        own, shared = likeness[asked], usual.signals(pictures[picture, None], words[asked])
+        return np.column_stack([own, own.clip(0) ** 2, shared, own_words[asked] @ described])
+
+    inputs = np.vstack([signals(number, asked) for number, asked in enumerate(labelled)])
     chances, shares = _head(inputs, examples).chances(inputs), examples.targets.mean(axis=0)
     loss, entropy = -(examples.targets * np.log(chances)).sum(axis=1).mean(), -np.log(shares**shares).sum()
     parts = [examples.table.clear().with_columns(epoch=pl.lit(None, pl.Int64))]
     if loss > (1 - _LEAST_GAIN) * entropy:
         tell("SigLIP 2 explains too little of these labels to teach, so the VLM learns from the labels alone.")
         return parts[0]
-    misses = _Misses(pictures, words, labelled, (examples.targets - chances) @ np.linspace(0, 3, examples.levels))
+    misses = _Misses(
+        own_pictures, own_words, labelled, (examples.targets - chances) @ np.linspace(0, 3, examples.levels)
+    )
     head = _head(np.column_stack([inputs, misses.from_the_others]), examples)
     random, each = np.random.default_rng(seed), max(1, round(PRACTICE_A_LABEL * len(examples) / len(items)))
-    for number, (item, asked, signals) in enumerate(zip(items, labelled, _signals(pictures, words), strict=True)):
+    for number, (item, asked) in enumerate(zip(items, labelled, strict=True)):
         others = np.delete(np.arange(len(queries)), asked)
         if count := min(each * epochs, len(others)):
             # The n-th most alike query has odds of about 1 / n, since most of the others are too easy.
-            others, odds = others[np.argsort(-signals[others, 0])], 1 / np.arange(2, len(others) + 2)
+            others, odds = others[np.argsort(-(words @ pictures[number])[others])], 1 / np.arange(2, len(others) + 2)
             drawn = random.permutation(random.choice(others, count, replace=False, p=odds / odds.sum()))
-            targets = head.chances(np.column_stack([signals[drawn], misses.expected(number, drawn)]))
+            targets = head.chances(np.column_stack([signals(number, drawn), misses.expected(number, drawn)]))
             parts.append(
                 item[[0] * count].with_columns(
                     query=pl.Series([queries[number] for number in drawn]),
@@ -93,7 +104,7 @@ class _Misses:
     """Where SigLIP misses people's label, it misses alike for a like picture under a like query: a Gaussian process."""
 
     def __init__(self, pictures: NDArray, words: NDArray, labelled: list[list[int]], misses: NDArray) -> None:
-        self._pictures, self._words = Usual.of(pictures, words).own(pictures, words)
+        self._pictures, self._words = pictures, words
         self._seen, self._asked = (
             np.repeat(np.arange(len(labelled)), list(map(len, labelled))),
             np.concatenate(labelled),
@@ -119,15 +130,3 @@ class _Misses:
 
 def _head(inputs: NDArray, examples: Examples) -> Ordinal:
     return fit_ordinal(inputs, examples.targets, np.ones(inputs.shape[1]))
-
-
-def _signals(pictures: NDArray, words: NDArray) -> Iterator[NDArray]:
-    """For each picture, [queries, signals]."""
-    usual = Usual.of(pictures, words)
-    own_words = usual.own(pictures, words)[1]
-    for picture in pictures:
-        likeness = 10 * words @ picture
-        described = normalize([np.exp(4 * likeness) @ own_words])[0]  # the picture, in the words of the queries like it
-        yield np.column_stack(
-            [likeness, likeness.clip(0) ** 2, usual.signals(picture[None], words), own_words @ described]
-        )
