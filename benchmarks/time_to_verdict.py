@@ -47,6 +47,10 @@ def write_distinct(source: Path, folder: Path) -> pl.DataFrame:
     return pairs
 
 
+def queries_for(half_width: float, spread: float) -> int:
+    return next(n for n in range(2, 10**6) if t.ppf(0.975, n - 1) * spread / n**0.5 <= half_width)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
@@ -55,7 +59,7 @@ def main() -> None:
     parser.add_argument("--precision", default="int8")
     options = parser.parse_args()
     # The spread of the queries' deltas is the same with shared photos, which are far quicker to label.
-    files = (options.folder / f"{arm}.csv" for arm in ARMS)
+    files = [options.folder / f"{arm}.csv" for arm in ARMS]
     full = relgauge.compare(
         *files, items=options.folder / "items.csv", judge=options.judge, precision=options.precision
     )
@@ -74,7 +78,7 @@ def main() -> None:
         rate = statistics.median(rate_of(partial(best, items))[0] for _ in range(3))
     ours = json.loads(output)
     labels, half_width = ours["labels_used"], (ours["ci_high"] - ours["ci_low"]) / 2
-    queries = next(n for n in range(2, 10**6) if t.ppf(0.975, n - 1) * spread / n**0.5 <= half_width)
+    queries = queries_for(half_width, spread)
     needed = queries * slots / full.queries
     print(f"all labels: {full.verdict}, delta {full.delta:+.4f}; a query's delta has the deviation {spread:.4f}")
     print(
@@ -88,6 +92,13 @@ def main() -> None:
         end="",
     )
     print(f" x budget {needed / repeats / labels:.2f}")
+    scores = full.labels.select("query", "item_id", label="score")
+    others = (relgauge.compare(*files, labels=scores, budget=options.budget, seed=seed) for seed in range(8))
+    counts = sorted(queries_for((other.ci_high - other.ci_low) / 2, spread) for other in others)
+    gains = [count * slots / full.queries / rate / seconds for count in counts]
+    print(
+        f"with the widths of eight seeds: {gains[0]:.1f}x to {gains[-1]:.1f}x, median {statistics.median(gains):.1f}x"
+    )
 
 
 if __name__ == "__main__":

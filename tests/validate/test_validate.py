@@ -209,3 +209,12 @@ def test_segments_find_where_a_judge_fails_and_the_page_shows_it_as_text():
     page = Path("page.html").read_text()
     assert page.count("data:image/jpeg") == len(found.worst)
     assert "<script>" not in page
+
+
+@given(st.integers(0, 99), st.sampled_from([6, 60, 200]))
+def test_query_figures_match_scipy_with_ties(seed, queries):
+    human, judged = np.random.default_rng(seed).integers(5, size=(2, queries, 3)) / 4
+    found, lists = agreement.query_figures(agreement.QueryScores(human, judged)), (human[:, :2], judged[:, :2])
+    assert found["kendall_tau"] == pytest.approx(stats.kendalltau(*map(np.ravel, lists)).statistic)
+    assert found["spearman_rho"] == pytest.approx(stats.spearmanr(*map(np.ravel, lists)).statistic)
+    assert found["slope"] == pytest.approx(stats.linregress(human[:, 2], judged[:, 2]).slope)

@@ -13,6 +13,7 @@ FEWEST_QUERIES = 10  # with fewer, resampling says too little to give an interva
 _RESAMPLES = 200, 1000
 _RESAMPLED_QUERIES = 400_000  # in all, between those two bounds
 _RANKED_QUERIES = 500
+_FEW_VALUES = 160  # up to here, comparing every two is quicker than one call of SciPy
 _RANGES = {"accuracy": (0, 1), "within_one": (0, 1), "qwk": (-1, 1), "kendall_tau": (-1, 1), "spearman_rho": (-1, 1)}
 
 Figures = dict[str, float | None]
@@ -156,10 +157,13 @@ def resample(
 
 
 def _kendall(human: ArrayLike, judged: ArrayLike, variant: str) -> float | None:
-    from scipy.stats import kendalltau
-
     if not (_varies(human) and _varies(judged)):
         return None
+    if variant == "b" and np.size(human) <= _FEW_VALUES:
+        ours, theirs = (np.sign(np.subtract.outer(side, side, dtype=float)).ravel() for side in (human, judged))
+        return float(ours @ theirs / np.sqrt((ours @ ours) * (theirs @ theirs)))
+    from scipy.stats import kendalltau
+
     return float(kendalltau(human, judged, variant=variant, method="asymptotic" if np.size(human) > 2 else "exact")[0])
 
 
