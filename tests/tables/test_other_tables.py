@@ -40,9 +40,10 @@ def test_a_judges_label_that_was_edited_replaces_its_score(save):
     assert read_labels(file, "0-8").select("label", "score").rows() == [(8, pytest.approx(7.6)), (0, 0)]
 
 
-def test_a_trained_judges_label_is_edited_only_if_it_is_not_the_one_nearest_its_level(save):
+@pytest.mark.parametrize("header", ["as_judged", "As Judged"])
+def test_a_trained_judges_label_is_edited_only_if_it_is_not_the_one_nearest_its_level(save, header):
     rows = "q,a,5,4.4,0,0,0,.6,.4,5\nq,b,4,4.4,0,0,0,.6,.4,5\nq,c,1,4.4,0,0,0,.6,.4,\n"
-    labels = read_labels(save("query,item_id,label,score,p1,p2,p3,p4,p5,as_judged\n" + rows))
+    labels = read_labels(save(f"query,item_id,label,score,p1,p2,p3,p4,p5,{header}\n{rows}"))
     assert labels.select("label", "score").rows() == [(5, 4.4), (4, 4), (1, 1)]
     assert labels["as_judged"].to_list() == [5, 4, 1]
 

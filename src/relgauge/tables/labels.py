@@ -11,7 +11,7 @@ from relgauge.errors import InputError
 from relgauge.result import tell
 from relgauge.tables.items import item_columns
 from relgauge.tables.numbers import with_numbers
-from relgauge.tables.shapes import LABELS
+from relgauge.tables.shapes import LABELS, plain
 from relgauge.tables.source import Source, folder_of
 from relgauge.tables.table import Table, open_table
 from relgauge.tables.values import as_text, with_keys, with_queries
@@ -104,8 +104,8 @@ def _with_scores(frame: pl.DataFrame, table: Table, scale: Scale) -> pl.DataFram
     chosen = pl.coalesce(pl.when(label == grade).then(name) for grade, name in enumerate(_PROBABILITIES, 1))
     # A label that is not the one that the judge gave was edited by hand, and the score is no longer its score.
     edited = chosen < pl.max_horizontal(_PROBABILITIES) - 1e-3
-    if AS_JUDGED in table.others:
-        frame = with_numbers(frame, table, AS_JUDGED)
+    if found := [name for name in table.others if plain(name) == plain(AS_JUDGED)]:
+        frame = with_numbers(frame, table, found[0]).rename({found[0]: AS_JUDGED})
         edited = pl.coalesce(label != (pl.col(AS_JUDGED) + 0.5).floor(), edited)
     if count := frame.select(edited.sum()).item():
         tell(f"{table.name}: {count:,} labels are not the judge's own: taken as edited, they replace its score.")
