@@ -19,7 +19,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from timing import timed
+from timing import free_port, timed
 
 from relgauge import cli
 
@@ -112,11 +112,6 @@ def as_call(words: list[str]) -> float:
         if cli.main(words):
             raise SystemExit(f"{words} failed")
     return time.perf_counter() - started
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 def main() -> None:

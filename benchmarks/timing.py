@@ -1,9 +1,15 @@
 """Whole processes, timed in turn."""
 
 import os
+import socket
 import subprocess
 import time
 from collections.abc import Sequence
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
 
 
 def timed(command: Sequence[object]) -> tuple[float, float, str]:

@@ -3,7 +3,6 @@
 import base64
 import io
 import pickle
-import socket
 import subprocess
 import time
 from collections.abc import Iterator, Sequence
@@ -14,6 +13,7 @@ import httpx
 import numpy as np
 import torch
 from plain_vlm import Item, Prompts
+from timing import free_port
 
 from relgauge.judges.vlm.reader import Reader
 
@@ -46,8 +46,7 @@ class Llama:
 @contextmanager
 def llama(program: Path, models: Path, reader: Reader, flash: str) -> Iterator[Llama]:
     """`models` is a folder that scripts/smolvlm_gguf.py wrote."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     # With no cache in RAM, a later round cannot find an earlier one's prompts.
     settings = (
         f"--host 127.0.0.1 --port {port} -c 1024 -np 1 -t {torch.get_num_threads()} -fa {flash} --cache-ram 0 --offline"

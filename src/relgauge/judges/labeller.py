@@ -81,11 +81,12 @@ class Labeller:
             unreadable, default="the judge gave no grade", return_dtype=pl.String
         )
         problems = items["problem"].gather(item_rows[~labelled]).fill_null(failures)
+        expected = sum(pl.col(name).cast(pl.Float64) * at for at, name in enumerate(CHANCES)) + pl.lit(1)
+        scores, stretch = grades.select(score=expected.clip(1, 5))["score"], self.spec.stretch
+        labels = stretch.label(scores.fill_null(1).to_numpy()) if stretch else chances.argmax(axis=1)[asked] + 1
         return pairs.with_columns(
-            pl.when(labelled).then(pl.Series(self._labels(chances)[asked])).alias("label"),
-            grades.select(
-                score=(sum(pl.col(n).cast(pl.Float64) * at for at, n in enumerate(CHANCES)) + pl.lit(1)).clip(1, 5)
-            )["score"],
+            pl.when(labelled).then(pl.Series(labels)).alias("label"),
+            scores,
             *grades,
             problem=problems.gather(pl.select(pl.when(~labelled).then((~labelled).cum_sum() - 1)).to_series()),
             image_gone=items["gone"].gather(item_rows) & labelled,
@@ -119,11 +120,6 @@ class Labeller:
         if self._judge is None:
             self._judge = self.spec.load()
         return self._judge
-
-    def _labels(self, chances: NDArray[np.float32]) -> NDArray[np.int64]:
-        if self.spec.stretch is None:
-            return chances.argmax(axis=1) + 1
-        return self.spec.stretch.label(np.nan_to_num(chances @ np.arange(1.0, 6)))
 
     def _judge_all(self, questions: Questions, lacking: Rows, chances: NDArray[np.float32]) -> dict[int, str]:
         """Fill in `chances`, and return the problem of each question whose image cannot be decoded."""

@@ -106,7 +106,7 @@ def query_intervals(scores: QueryScores, rng: np.random.Generator) -> Intervals:
             ranks[name] = None if value is None or (own := whole[name]) is None else own + shrink * (value - own)
         return ranks | _mean_figures(np.bincount(drawn, minlength=queries) @ terms)
 
-    return resample(of_drawn, query_figures(scores), queries, rng)
+    return resample(of_drawn, whole | _mean_figures(terms.sum(axis=0)), queries, rng)
 
 
 def _rank_figures(scores: QueryScores) -> Figures:
