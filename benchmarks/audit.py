@@ -9,11 +9,11 @@ from scipy import optimize, stats
 from worlds import assemble
 
 from relgauge.experiment.experiment import Experiment
-from relgauge.experiment.spending import Graded
+from relgauge.labelling.budget import Graded
 from relgauge.stats.budget import Draw, queue
 from relgauge.stats.correction import Audit
-from relgauge.stats.couples import couple
 from relgauge.stats.effect import Effect, effect
+from relgauge.stats.swaps import find_swaps
 
 K = 10
 LABELS = 300
@@ -26,7 +26,7 @@ def corrected(
     experiment: Experiment, people: np.ndarray, judges: dict[str, np.ndarray], rng: np.random.Generator
 ) -> dict[str, Effect]:
     rankings, shares = experiment.rankings, experiment.shares
-    judged = Draw.everything(couple(rankings))
+    judged = Draw.everything(find_swaps(rankings))
     audited = queue(judged, rankings, shares, rng).take(LABELS)
     human = np.full(len(people), np.nan)
     human[audited.pairs()] = people[audited.pairs()]
@@ -41,7 +41,7 @@ def coverage(cases: list[Case], queries: int, trials: int, rng: np.random.Genera
     held = {name: np.zeros(2) for name in cases[0][2]}
     for trial in range(trials):
         population, people, judges = cases[trial % len(cases)]
-        truth = Graded(population, people).measures.delta.typical.value.mean()
+        truth = Graded(population, people).measures.delta.point.value.mean()
         experiment, copied = redrawn(population, rng.integers(population.queries.height, size=queries))
         judges = {name: grades[copied] for name, grades in judges.items()}
         for name, found in corrected(experiment, people[copied], judges, rng).items():
@@ -70,7 +70,7 @@ def savings(case: Case, repeats: int, rng: np.random.Generator) -> dict[str, tup
     judges |= {"useless (random)": rng.uniform(1, 5, len(people)), "no judge": np.full(len(people), 3.0)}
     draws = [corrected(experiment, people, judges, rng) for _ in range(repeats)]
     widths = {name: np.mean([draw[name].ci_high - draw[name].ci_low for draw in draws]) for name in judges}
-    spread = Graded(experiment, people).measures.delta.typical.value.std()
+    spread = Graded(experiment, people).measures.delta.point.value.std()
 
     def full_list_labels(width: float) -> float:
         queries = optimize.brentq(lambda n: 2 * stats.t.ppf(1 - ALPHA / 2, n - 1) * spread / n**0.5 - width, 1.5, 1e9)

@@ -8,7 +8,7 @@ from public import cloned, grades_of, read_grades, trec_run_pairs
 from worlds import assemble, spender
 
 from relgauge.experiment.experiment import Experiment
-from relgauge.experiment.spending import Graded
+from relgauge.labelling.budget import Graded
 from relgauge.tables.arms import read_arm
 
 K = 25
@@ -16,10 +16,10 @@ LABELS = 4000
 
 
 def gain(experiment: Experiment, grades: np.ndarray, trials: int, rng: np.random.Generator) -> float:
-    deltas = Graded(experiment, grades).measures.delta.typical.value
+    deltas = Graded(experiment, grades).measures.delta.point.value
     paid_for = LABELS / (experiment.pairs.height / len(deltas))
     full_lists = deltas.var(ddof=1) / paid_for * (1 - paid_for / len(deltas))
-    drawn = [spender(experiment, grades, rng).budget(LABELS).measures.delta.typical.value.mean() for _ in range(trials)]
+    drawn = [spender(experiment, grades, rng).budget(LABELS).measures.delta.point.value.mean() for _ in range(trials)]
     return full_lists / np.mean((np.array(drawn) - deltas.mean()) ** 2)
 
 

@@ -16,14 +16,14 @@ import polars as pl
 import torch
 import transformers
 
+from relgauge.images.loader import Images
 from relgauge.judges.batches import batches
 from relgauge.judges.default.models import ENGLISH_MODEL, PHOTO_MODEL, SIDE, TEXT_MODEL
 from relgauge.judges.default.signals import Models
 from relgauge.judges.default.tokens import PairTokenizer
-from relgauge.judges.images import Images
 from relgauge.judges.overlap import text_pairs
 from relgauge.judges.protocol import Case
-from relgauge.judges.weights import locate
+from relgauge.models.weights import locate
 from relgauge.tables.items import read_items, text_fields
 from relgauge.tables.labels import read_labels
 

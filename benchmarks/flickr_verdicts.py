@@ -10,8 +10,8 @@ from public import grades_of, read_grades
 from worlds import assemble
 
 import relgauge
-from relgauge.experiment.comparison import Comparison
-from relgauge.stats.couples import couple
+from relgauge.analysis.results import Comparison
+from relgauge.stats.swaps import couple
 from relgauge.tables.arms import read_arm
 
 

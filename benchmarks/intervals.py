@@ -5,7 +5,7 @@ import argparse
 import numpy as np
 from worlds import QUERIES, WORLDS, World, broad, shifted, spender, two_harmed_segments
 
-from relgauge.experiment.conclusion import Evidence
+from relgauge.analysis.estimates import Evidence
 from relgauge.stats.effect import benjamini_hochberg
 
 ALPHA = 0.05

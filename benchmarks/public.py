@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from relgauge.experiment.experiment import Experiment
-from relgauge.experiment.graders import TableGrader, as_grades
+from relgauge.labelling.graders import TableGrader, as_grades
 from relgauge.tables.arms import read_arm
 from relgauge.tables.labels import read_labels_and_scale
 

@@ -25,18 +25,18 @@ from random_vlm import save_qwen, tiny_shapes
 from timing import timed
 from transformers import PrinterCallback, Trainer, TrainingArguments
 
-from relgauge.judges.images import Images
+from relgauge.images.loader import Images
 from relgauge.judges.protocol import Case
 from relgauge.judges.vlm.loading import load_model, load_reader
 from relgauge.judges.vlm.spec import Setup
 from relgauge.judges.vlm.wording import FOR_TRAINING
-from relgauge.judges.weights import locate
+from relgauge.models.weights import locate
 from relgauge.tables.labels import read_labels_and_scale
 from relgauge.training import processes
 from relgauge.training.examples import Examples, make_examples
 from relgauge.training.vlm.adapters import lora_config
-from relgauge.training.vlm.course import Course, Recipe
-from relgauge.training.vlm.lessons import Lessons
+from relgauge.training.vlm.items import TrainingItems
+from relgauge.training.vlm.loop import Recipe, TrainingLoop
 from relgauge.training.vlm.student import Student
 
 PAIRS_A_STEP, LEARNING_RATE = 32, 4e-4
@@ -46,9 +46,9 @@ def ours(setup: Setup, examples: Examples, epochs: float, scratch: Path) -> floa
     student = Student(load_reader(load_model(setup), setup), examples.levels, setup.precision, full=False)
     started = time.perf_counter()
     held_out = replace(examples, table=examples.table.gather_every(10))
-    training, checking = (Lessons(student.reader, part, scratch / "features") for part in (examples, held_out))
+    training, checking = (TrainingItems(student.reader, part, scratch / "features") for part in (examples, held_out))
     training.keep_features(student.workers, student.room, processes.join())
-    Course(student, training, checking, Recipe(epochs, LEARNING_RATE, PAIRS_A_STEP, 0), scratch).run()
+    TrainingLoop(student, training, checking, Recipe(epochs, LEARNING_RATE, PAIRS_A_STEP, 0), scratch).run()
     return len(examples) * epochs / (time.perf_counter() - started)
 
 

@@ -23,12 +23,12 @@ from plain_vlm import SMOLVLM, Item, Prompts, read_items
 from random_vlm import save_qwen
 from vlm_peers import llama, openvino
 
-from relgauge.judges.hardware import choose_device
 from relgauge.judges.vlm.judge import load_judge
 from relgauge.judges.vlm.loading import load_model
 from relgauge.judges.vlm.spec import Setup, choose_image_size
 from relgauge.judges.vlm.wording import GUIDELINE
-from relgauge.judges.weights import locate
+from relgauge.models.devices import choose_device
+from relgauge.models.weights import locate
 
 Engine = Callable[[Sequence[Item]], np.ndarray]
 

@@ -8,9 +8,9 @@ import polars as pl
 
 from relgauge.experiment.build import build_experiment
 from relgauge.experiment.experiment import Experiment
-from relgauge.experiment.graders import Ledger
-from relgauge.experiment.spending import Spender
 from relgauge.experiment.traffic import Traffic
+from relgauge.labelling.budget import BudgetSampler
+from relgauge.labelling.graders import LabelCache
 
 K = 10
 POOL = 20
@@ -29,8 +29,8 @@ class KnownGrades:
         return pl.DataFrame({"label": self.grades[pairs]})
 
 
-def spender(experiment: Experiment, grades: np.ndarray, rng: np.random.Generator) -> Spender:
-    return Spender(experiment, Ledger(len(grades), KnownGrades(grades), use="label", unlabelled="bound"), rng)
+def spender(experiment: Experiment, grades: np.ndarray, rng: np.random.Generator) -> BudgetSampler:
+    return BudgetSampler(experiment, LabelCache(len(grades), KnownGrades(grades), use="label", unlabelled="bound"), rng)
 
 
 def assemble(

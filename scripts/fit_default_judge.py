@@ -11,11 +11,11 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from relgauge.images.loader import Images
 from relgauge.judges.default.signals import Models
 from relgauge.judges.default.spec import SHIPPED_HEADS
-from relgauge.judges.hardware import choose_precision
-from relgauge.judges.images import Images
-from relgauge.judges.ordinal import fit_ordinal
+from relgauge.models.devices import choose_precision
+from relgauge.stats.ordinal import fit_ordinal
 from relgauge.tables.labels import Scale, read_labels
 from relgauge.training.default import signals_of
 from relgauge.training.examples import make_examples

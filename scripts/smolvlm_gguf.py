@@ -7,7 +7,7 @@ from pathlib import Path
 import gguf
 from safetensors.torch import load_file
 
-from relgauge.judges.weights import locate
+from relgauge.models.weights import locate
 
 SOURCE = locate("HuggingFaceTB/SmolVLM-256M-Instruct")
 

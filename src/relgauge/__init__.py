@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from relgauge.errors import GateFailed, InputError
+from relgauge.common.errors import GateFailed, InputError
 
 if TYPE_CHECKING:
     from relgauge.jobs.annotate import annotate as annotate

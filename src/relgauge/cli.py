@@ -8,8 +8,9 @@ from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
 import relgauge
-from relgauge.errors import GateFailed, InputError
-from relgauge.result import Result, tell
+from relgauge.common.errors import GateFailed, InputError
+from relgauge.common.result import Result
+from relgauge.common.text import tell
 
 BAD_INPUT = 2
 GATE_FAILED = 3

@@ -9,8 +9,8 @@ from experiments import catalogue, judge, shop
 
 import relgauge
 from relgauge import InputError
+from relgauge.analysis.run import open_run
 from relgauge.cli import main
-from relgauge.experiment.run import open_run
 
 FILES = ["control.csv", "treatment.csv", "--labels", "grades.csv", "--k", "10"]
 

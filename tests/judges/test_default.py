@@ -19,16 +19,16 @@ import relgauge
 from relgauge import InputError
 from relgauge.demo_shop.drawings import draw
 from relgauge.judges.default.encoder import Runner
+from relgauge.judges.default.mean_embeddings import USUAL_SIGNALS
 from relgauge.judges.default.models import ENGLISH_MODEL, PHOTO_MODEL, TEXT_MODEL
 from relgauge.judges.default.photo_model import PhotoModel
 from relgauge.judges.default.text_model import TextModel
 from relgauge.judges.default.tokens import PairTokenizer
 from relgauge.judges.default.trained import read_heads, write_heads
-from relgauge.judges.default.usual import USUAL_SIGNALS
-from relgauge.judges.ordinal import Ordinal, fit_ordinal
 from relgauge.judges.overlap import WIDTH, overlaps
 from relgauge.judges.protocol import Case
-from relgauge.judges.weights import locate
+from relgauge.models.weights import locate
+from relgauge.stats.ordinal import Ordinal, fit_ordinal
 
 
 @pytest.mark.parametrize("model", [TEXT_MODEL, ENGLISH_MODEL], ids=["multilingual", "english"])

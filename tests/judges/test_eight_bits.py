@@ -16,11 +16,11 @@ from torch.nn import functional
 import relgauge
 from relgauge import InputError
 from relgauge.demo_shop.drawings import draw
-from relgauge.judges import linear
 from relgauge.judges.choose import choose_judge
-from relgauge.judges.hardware import cpu_has_int8, has_cuda
-from relgauge.judges.linear import frozen_linear
 from relgauge.judges.protocol import Case
+from relgauge.models import linear
+from relgauge.models.devices import cpu_has_int8, has_cuda
+from relgauge.models.linear import frozen_linear
 
 needs_int8 = pytest.mark.skipif(has_cuda() or not cpu_has_int8(), reason="needs a CPU with VNNI")
 CASES = [
@@ -73,7 +73,7 @@ def test_qwen_runs_in_eight_bits(tmp_path, monkeypatch, precision):
 
 @needs_int8
 def test_int8_is_refused_when_onednn_is_kept_from_vnni():
-    code = "import torch, relgauge.judges.linear as linear; linear.require_hardware('int8', torch.device('cpu'))"
+    code = "import torch, relgauge.models.linear as linear; linear.require_hardware('int8', torch.device('cpu'))"
     run = subprocess.run(
         [sys.executable, "-c", code], env=os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}, capture_output=True
     )

@@ -9,9 +9,9 @@ from PIL import Image
 
 import relgauge
 from relgauge import InputError
-from relgauge.judges import fetching
-from relgauge.judges.decoding import decode
-from relgauge.judges.previews import previews
+from relgauge.images import fetching
+from relgauge.images.decoding import decode
+from relgauge.images.previews import previews
 
 
 def saved(picture, kind="PNG", **settings):

@@ -14,10 +14,10 @@ from judges.toys import Toy, paint, pairs_of, titled
 import relgauge
 from relgauge import InputError
 from relgauge.cli import main
-from relgauge.files import home
+from relgauge.common.database import STORE_FILE
+from relgauge.common.files import home
 from relgauge.judges.batches import batches
 from relgauge.judges.protocol import Case, JudgeSpec
-from relgauge.judges.store import FILE
 
 SLOW_RUN = """
 import sys, relgauge
@@ -100,7 +100,7 @@ def test_show_gives_the_prompt_the_picture_and_the_answer(tmp_path):
 
 def stored_labels():
     try:
-        with sqlite3.connect(f"file:{home() / FILE}?mode=ro", uri=True) as database:
+        with sqlite3.connect(f"file:{home() / STORE_FILE}?mode=ro", uri=True) as database:
             return database.execute("SELECT count(*) FROM labels").fetchone()[0]
     except sqlite3.OperationalError:
         return 0
@@ -163,7 +163,7 @@ def test_bad_input_gives_one_line(words, message, capsys):
 
 
 def test_a_damaged_store_is_named():
-    (home() / FILE).write_text("not a database" * 100)
+    (home() / STORE_FILE).write_text("not a database" * 100)
     with pytest.raises(InputError, match="is damaged"):
         relgauge.label(pairs_of(titled(1), "hat"), items=titled(1), judge=Toy().spec())
 

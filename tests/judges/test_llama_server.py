@@ -13,7 +13,7 @@ import pytest
 from judges.toys import paint
 
 import relgauge
-from relgauge.judges.endpoint import KEY
+from relgauge.judges.server.endpoint import KEY
 
 FOLDER = Path(os.environ.get("RELGAUGE_LLAMA", "/var/tmp/relgauge-llama"))
 PROGRAM, MODEL, VISION = FOLDER / "env/bin/llama-server", FOLDER / "smolvlm.gguf", FOLDER / "mmproj.gguf"

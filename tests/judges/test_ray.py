@@ -21,7 +21,7 @@ from polars.testing import assert_frame_equal
 import relgauge
 from relgauge import InputError
 from relgauge.judges.choose import choose_judge
-from relgauge.judges.spreading import _load_again
+from relgauge.judges.distributed.spec import _load_again
 
 ray = pytest.importorskip("ray")
 from relgauge.judges import cluster, crew  # noqa: E402

@@ -21,9 +21,10 @@ from PIL import Image
 import relgauge
 from relgauge import InputError
 from relgauge.cli import main
-from relgauge.files import home
-from relgauge.judges import endpoint, server
-from relgauge.judges.server_prompt import ServerPrompt
+from relgauge.common.files import home
+from relgauge.judges.server import endpoint
+from relgauge.judges.server import judge as server
+from relgauge.judges.server.prompt import ServerPrompt
 from relgauge.judges.vlm.prompt import ITEM_TOKENS
 from relgauge.judges.vlm.wording import GUIDELINE, Wording
 

@@ -14,10 +14,12 @@ from PIL import Image
 import relgauge
 from relgauge import InputError
 from relgauge.cli import main
-from relgauge.files import home
-from relgauge.judges import caches, features, upkeep
-from relgauge.judges.store import FILE
+from relgauge.common import caches
+from relgauge.common.database import STORE_FILE
+from relgauge.common.files import home
+from relgauge.judges import maintenance as upkeep
 from relgauge.judges.validation import Validation, find_validation, keep_validation
+from relgauge.models import feature_cache as features
 
 ITEMS = titled(4)
 
@@ -52,25 +54,25 @@ def test_a_merge_adds_labels_and_validations_and_changes_none(tmp_path, monkeypa
     first, one, two = home(), Toy().spec(1).fingerprint, Toy().spec(2).fingerprint
     label("hat", version=2), label("hat", "cap")
     keep_validation(one, validation(0.1)), keep_validation(two, validation(0.2))
-    before = (first / FILE).read_bytes()
+    before = (first / STORE_FILE).read_bytes()
 
     monkeypatch.setenv("RELGAUGE_HOME", str(tmp_path / "second"))
     contrary = Toy()
     contrary._chances = lambda query, case: [0, 0, 1, 0, 0]
     label("cap", judge=contrary)
     keep_validation(one, validation(0.9))
-    assert main(["store", "merge", str(first), str(first / FILE), "--json"]) == 0
+    assert main(["store", "merge", str(first), str(first / STORE_FILE), "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["labels_added"] == 8
     merged = label("hat", "cap")
     assert (merged.labels_new, merged.grades, label("hat", version=2).labels_new) == (0, [0, 0, 4, 0, 4], 0)
     assert [find_validation(key).qwk for key in (one, two)] == [0.9, 0.2]
-    assert (first / FILE).read_bytes() == before
+    assert (first / STORE_FILE).read_bytes() == before
 
 
 def test_what_is_not_a_whole_store_is_not_merged(tmp_path, monkeypatch):
     items = titled(2000)
     relgauge.label(pairs_of(items, "hat"), items=items, judge=Toy().spec())
-    whole = (home() / FILE).read_bytes()
+    whole = (home() / STORE_FILE).read_bytes()
     monkeypatch.setenv("RELGAUGE_HOME", str(tmp_path / "second"))
     for content in (b"", b"not a store" * 100, whole[: len(whole) // 2], whole[:-8192] + bytes(8192)):
         Path("copy.sqlite").write_bytes(content)
@@ -90,7 +92,7 @@ def test_labels_are_dropped_only_by_a_clear_name_or_by_age_and_validations_never
         with pytest.raises(InputError, match=message):
             relgauge.store("prune", judge=name)
     assert relgauge.store("prune", judge=one[:12]).labels_dropped == 4
-    with closing(sqlite3.connect(home() / FILE)) as file, file:
+    with closing(sqlite3.connect(home() / STORE_FILE)) as file, file:
         file.execute("UPDATE judges SET used = ? WHERE fingerprint = ?", (time.time() - 40 * 86400, two))
     assert [relgauge.store("prune", unused_days=days).labels_dropped for days in (50, 30)] == [0, 8]
     assert [(each.labels, each.validated) for each in relgauge.store().judges] == [(12, None), (0, "2026-05-01")]

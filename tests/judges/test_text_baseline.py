@@ -11,7 +11,7 @@ from safetensors.numpy import load_file
 
 import relgauge
 from relgauge.judges.default.models import ENGLISH_MODEL, TEXT_MODEL
-from relgauge.judges.weights import locate
+from relgauge.models.weights import locate
 from relgauge.training import text
 
 SMALL = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2}
@@ -42,7 +42,7 @@ def test_an_encoder_learns_and_resumes_to_the_same_weights(encoder, monkeypatch)
     assert relgauge.train(labels, out="whole", **settings).qwk > 0.9
     assert relgauge.validate(labels, judge="whole", items=items).judges[0].accuracy == 1
 
-    learn, steps = text._Course._learn, []
+    learn, steps = text._TrainingLoop._learn, []
 
     def interrupted(*arguments):
         steps.append(None)
@@ -50,7 +50,7 @@ def test_an_encoder_learns_and_resumes_to_the_same_weights(encoder, monkeypatch)
             raise KeyboardInterrupt
         learn(*arguments)
 
-    monkeypatch.setattr(text._Course, "_learn", interrupted)
+    monkeypatch.setattr(text._TrainingLoop, "_learn", interrupted)
     monkeypatch.setattr(text, "_SAVE_SECONDS", 0)
     with pytest.raises(KeyboardInterrupt):
         relgauge.train(labels, out="resumed", **settings)

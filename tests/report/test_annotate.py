@@ -11,10 +11,10 @@ import polars as pl
 import pytest
 
 import relgauge
-from relgauge.annotation.server import token_for
-from relgauge.experiment.answers import read_answers
-from relgauge.experiment.run import open_run
-from relgauge.experiment.sheet import audit_pairs
+from relgauge.analysis.run import open_run
+from relgauge.auditing.answers import read_answers
+from relgauge.auditing.sheet import audit_pairs
+from relgauge.web.server import token_for
 
 SCRIPT = "<script>alert(1)</script><img src=x onerror=alert(2)>"
 TOKEN = "a-token-for-these-tests"

@@ -7,11 +7,11 @@ import polars as pl
 import pytest
 
 from relgauge import InputError
-from relgauge.annotation.desk import HOLD_SECONDS, Desk
-from relgauge.annotation.guideline import for_people
-from relgauge.experiment.answers import read_answers
+from relgauge.auditing.answers import read_answers
 from relgauge.judges.vlm.wording import GUIDELINE
 from relgauge.tables.labels import read_labels
+from relgauge.web.assignments import HOLD_SECONDS, AssignmentQueue
+from relgauge.web.guideline import for_people
 
 PAIRS = pl.DataFrame({"pair": list("abcdef"), "query": "=1+1", "market": "de", "item_id": [f"00{n}" for n in range(6)]})
 JOURNAL = Path("answers.jsonl")
@@ -23,7 +23,7 @@ def answers():
 
 def test_raters_share_the_queue_and_an_idle_ones_pairs_come_back():
     now = [0]
-    desk = Desk(Path(), PAIRS, clock=lambda: now[0])
+    desk = AssignmentQueue(Path(), PAIRS, clock=lambda: now[0])
     assert desk.turn("x").hand == ["a", "b"]
     assert desk.turn("y").hand == ["c", "d"]
     assert desk.answer("y", "c", 3).hand == ["d", "e"]
@@ -34,12 +34,12 @@ def test_raters_share_the_queue_and_an_idle_ones_pairs_come_back():
 
 
 def test_no_one_waits_for_a_pair_that_another_holds():
-    desk = Desk(Path(), PAIRS, in_sheet="bcdef")
+    desk = AssignmentQueue(Path(), PAIRS, in_sheet="bcdef")
     assert desk.turn("x").hand == desk.turn("y").hand == ["a"]
 
 
 def test_a_skip_goes_to_other_raters_and_back_on_request():
-    desk = Desk(Path(), PAIRS.head(2))
+    desk = AssignmentQueue(Path(), PAIRS.head(2))
     desk.answer("x", "a", None)
     turn = desk.answer("x", "b", None)
     assert (turn.hand, turn.own_skips, turn.progress.skipped) == ([], 2, 2)
@@ -50,10 +50,10 @@ def test_a_skip_goes_to_other_raters_and_back_on_request():
 
 
 def test_undo_steps_back_through_a_raters_own_answers_after_a_restart():
-    desk = Desk(Path(), PAIRS)
+    desk = AssignmentQueue(Path(), PAIRS)
     for rater, pair, label in (("x", "a", 1), ("x", "b", None), ("y", "b", 5), ("x", "c", 2)):
         desk.answer(rater, pair, label)
-    desk = Desk(Path(), PAIRS)
+    desk = AssignmentQueue(Path(), PAIRS)
     assert desk.undo("x", desk.turn("x").last["pair"]).last == {"pair": "b", "query": "=1+1", "label": None}
     assert desk.undo("x", "b").hand == ["b", "c"]
     assert answers() == [("a", "x", 1), ("b", "y", 5)]
@@ -61,7 +61,7 @@ def test_undo_steps_back_through_a_raters_own_answers_after_a_restart():
 
 
 def test_answers_from_many_threads_all_land():
-    desk = Desk(Path(), PAIRS)
+    desk = AssignmentQueue(Path(), PAIRS)
     given = [(pair, f"rater {n}", 1 + n % 5) for n in range(8) for pair in "abcdef"]
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda answer: desk.answer(answer[1], answer[0], answer[2]), given))
@@ -70,13 +70,13 @@ def test_answers_from_many_threads_all_land():
 
 
 def test_a_journal_cut_at_any_byte_keeps_every_whole_answer():
-    Desk(Path(), PAIRS).answer("x", "a", 1)
+    AssignmentQueue(Path(), PAIRS).answer("x", "a", 1)
     first = len(JOURNAL.read_bytes())
-    Desk(Path(), PAIRS).answer("é", "b", 2)
+    AssignmentQueue(Path(), PAIRS).answer("é", "b", 2)
     whole = JOURNAL.read_bytes()
     for end in range(first, len(whole) - 1, 7):
         JOURNAL.write_bytes(whole[:end])
-        Desk(Path(), PAIRS).answer("x", "c", 3)
+        AssignmentQueue(Path(), PAIRS).answer("x", "c", 3)
         assert answers() == [("a", "x", 1), ("c", "x", 3)]
 
 
@@ -93,7 +93,7 @@ def test_the_first_format_opens_and_others_are_refused():
 
 def test_a_human_csv_from_elsewhere_is_never_replaced():
     Path("human.csv").write_text("a vendor's labels")
-    desk = Desk(Path(), PAIRS)
+    desk = AssignmentQueue(Path(), PAIRS)
     assert Path("human.csv").read_text() == "a vendor's labels"
     desk.answer("x", "a", 1)
     desk.answer("x", "b", 1)
@@ -108,7 +108,7 @@ def test_a_human_csv_from_elsewhere_is_never_replaced():
 )
 def test_a_bad_answer_is_refused_and_not_written(answer):
     with pytest.raises(InputError):
-        Desk(Path(), PAIRS).answer(*answer)
+        AssignmentQueue(Path(), PAIRS).answer(*answer)
     assert not JOURNAL.exists()
 
 

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import relgauge
-from relgauge.experiment.run import open_run
-from relgauge.experiment.sheet import audit_pairs
+from relgauge.analysis.run import open_run
+from relgauge.auditing.sheet import audit_pairs
 from relgauge.judges.protocol import JudgeSpec
 from relgauge.report.axis import Axis, Span
 from relgauge.report.cards import item_rows

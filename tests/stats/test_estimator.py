@@ -51,7 +51,7 @@ def test_the_guarded_p_value_is_where_the_interval_meets_zero(seed):
     found = estimate(Design.of(np.arange(40)).domain(), Measure(values))
     for alpha in (0.01, 0.05, 0.3):
         low, high = found.interval(alpha)
-        assert (found.guarded_p_value < alpha) == (low > 0 or high < 0)
+        assert (found.conservative_p_value < alpha) == (low > 0 or high < 0)
 
 
 @given(st.lists(st.floats(0, 1), min_size=1, max_size=20))

@@ -1,4 +1,4 @@
-"""Small forms of benchmarks/intervals.py. With so few trials, the limits leave room for chance."""
+"""Small forms of benchmarks/intervals.py. With so few trials, the limits leave room for probability."""
 
 import numpy as np
 import pytest

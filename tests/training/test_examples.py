@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tiny_vlms import picture
 
-from relgauge.errors import InputError
+from relgauge.common.errors import InputError
+from relgauge.images.loader import Images
 from relgauge.judges.folder import grade_chances, level_chances
-from relgauge.judges.images import Images
 from relgauge.tables.labels import Scale, read_labels
 from relgauge.training.calibration import fit_temperature
 from relgauge.training.examples import Examples, apart_from, check_enough, hold_out, make_examples

@@ -6,10 +6,10 @@ import pytest
 
 import relgauge
 from relgauge.judges.folder import grade_chances
-from relgauge.judges.ordinal import level_shares
 from relgauge.judges.protocol import JudgeSpec
 from relgauge.judges.stretch import Stretch, nearest_level
 from relgauge.stats.agreement import qwk
+from relgauge.stats.ordinal import level_shares
 
 
 def world(cuts, pairs=20_000):

@@ -17,14 +17,15 @@ from tiny_vlms import picture, plain_qwen_logits, save_llava
 from transformers import AutoModelForImageTextToText, AutoTokenizer
 
 import relgauge
-from relgauge.errors import InputError
+from relgauge.common.errors import InputError
 from relgauge.judges.choose import choose_judge
 from relgauge.judges.folder import read_manifest, trained_on
 from relgauge.judges.protocol import Case
 from relgauge.judges.vlm.reader import Reader
 from relgauge.judges.vlm.wording import Wording
 from relgauge.tables.labels import read_labels
-from relgauge.training.vlm import fit, lessons
+from relgauge.training.vlm import fit
+from relgauge.training.vlm import items as lessons
 from relgauge.training.vlm.optimiser import Optimiser
 
 CASES = [Case({}, picture(99, (64, 64), "red"), ["red", "blue"]), Case({"title": ["Shoe"]}, None, ["green"])]

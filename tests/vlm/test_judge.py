@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 from tiny_vlms import picture, save_llava
 
 import relgauge
-from relgauge.errors import InputError
+from relgauge.common.errors import InputError
 from relgauge.judges.protocol import Case
 from relgauge.judges.vlm.prompt import ITEM_TOKENS
 from relgauge.judges.vlm.spec import vlm_spec

@@ -8,15 +8,15 @@ from hypothesis import strategies as st
 from tiny_vlms import picture, plain_qwen_logits
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
-from relgauge.errors import InputError
-from relgauge.judges.linear import is_packable
+from relgauge.common.errors import InputError
 from relgauge.judges.protocol import Case
 from relgauge.judges.vlm import kernels
 from relgauge.judges.vlm.attention import BLOCK
+from relgauge.judges.vlm.batch_limits import BatchLimits
 from relgauge.judges.vlm.packing import Branch, pack
-from relgauge.judges.vlm.room import Room
 from relgauge.judges.vlm.spec import vlm_spec
-from relgauge.judges.weights import locate
+from relgauge.models.linear import is_packable
+from relgauge.models.weights import locate
 
 SMOL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 CASES = [
@@ -138,6 +138,6 @@ def test_batches_follow_free_memory():
     class FourBillion:
         hidden_size, intermediate_size, num_hidden_layers = 2560, 9728, 36
 
-    scoring = [Room.within(free, FourBillion, training=False).tokens for free in (0, 3e9, 70e9)]
-    training = [Room.within(free, FourBillion, training=True).tokens for free in (0, 14e9, 70e9)]
+    scoring = [BatchLimits.within(free, FourBillion, training=False).tokens for free in (0, 3e9, 70e9)]
+    training = [BatchLimits.within(free, FourBillion, training=True).tokens for free in (0, 14e9, 70e9)]
     assert (scoring, training) == ([256, 2048, 16384], [256, 1024, 4096])

@@ -1,1 +1,1 @@
-"""Replaying queries against a search engine."""
+"""Replaying queries against a search engine, to get an arm."""

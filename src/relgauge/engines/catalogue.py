@@ -6,7 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
-from relgauge.errors import InputError
+from relgauge.common.errors import InputError
 from relgauge.tables.parsed import ROW
 from relgauge.tables.shapes import ITEMS, plain
 from relgauge.tables.table import open_table

@@ -11,10 +11,10 @@ from urllib.parse import parse_qs
 
 import httpx
 
+from relgauge.common.errors import InputError
 from relgauge.engines.hits import HitReader
 from relgauge.engines.secrets import Secrets
 from relgauge.engines.template import OTHER_TOOLS_QUERY, SLOT, Row, filled
-from relgauge.errors import InputError
 from relgauge.tables.jsonfiles import parse_json
 from relgauge.tables.shapes import listed
 from relgauge.tables.textfiles import decode

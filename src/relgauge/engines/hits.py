@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 import jmespath
 
+from relgauge.common.errors import InputError
 from relgauge.engines.template import SLOT
-from relgauge.errors import InputError
 from relgauge.tables.shapes import listed
 from relgauge.tables.tools import is_flat
 

@@ -6,9 +6,9 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
+from relgauge.common.files import home
 from relgauge.engines.hits import Hit
 from relgauge.engines.template import Row
-from relgauge.files import home
 
 FORMAT = 1
 KEPT_SECONDS = 24 * 3600  # an index changes, and one arm should be one state of it

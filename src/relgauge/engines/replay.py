@@ -13,11 +13,11 @@ from pathlib import Path
 
 import httpx
 
+from relgauge.common.errors import InputError
+from relgauge.common.text import tell
 from relgauge.engines.engine import Engine
 from relgauge.engines.hits import Failure, Hit, reason
 from relgauge.engines.template import Row
-from relgauge.errors import InputError
-from relgauge.result import tell
 from relgauge.tables.jsonfiles import parse_json
 
 MAX_ANSWER_BYTES = 50_000_000

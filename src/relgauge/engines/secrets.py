@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from urllib.parse import quote, quote_plus
 
-from relgauge.errors import InputError
+from relgauge.common.errors import InputError
 
 _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASS|AUTH|CRED")
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 from urllib.parse import quote
 
-from relgauge.errors import InputError
+from relgauge.common.errors import InputError
 from relgauge.tables.jsonfiles import parse_json
 
 Row: TypeAlias = Mapping[str, str]

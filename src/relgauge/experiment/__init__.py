@@ -1,1 +1,1 @@
-"""From users' tables to an experiment, its labels and its verdict."""
+"""Arms, traffic and segments, aligned into one experiment."""

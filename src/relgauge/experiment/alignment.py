@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from relgauge.errors import InputError
+from relgauge.common.errors import InputError
 from relgauge.tables.items import lookalike_ids
 from relgauge.tables.shapes import listed, quoted
 

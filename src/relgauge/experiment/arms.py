@@ -5,7 +5,7 @@ from pathlib import PurePath
 
 import polars as pl
 
-from relgauge.errors import InputError
+from relgauge.common.errors import InputError
 from relgauge.tables.arms import read_arm, read_arms
 from relgauge.tables.shapes import listed
 from relgauge.tables.source import Source, is_file, name_of

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from relgauge.errors import InputError
+from relgauge.common.errors import InputError
 from relgauge.experiment.alignment import by_id, query_keys, refuse_two_markets, require_overlap
 from relgauge.experiment.experiment import Experiment, indices
 from relgauge.experiment.lists import drawn_slots, fixed_slots, is_personalised, pairs_and_slots

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from relgauge.errors import InputError
+from relgauge.common.errors import InputError
 from relgauge.experiment.alignment import query_keys
 from relgauge.stats.popularity import CLASSES, Cuts
 from relgauge.tables.shapes import quoted

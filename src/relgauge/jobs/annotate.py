@@ -11,23 +11,23 @@ from typing import Annotated
 
 from filelock import FileLock, Timeout
 
-from relgauge import options
-from relgauge.annotation.desk import Desk
-from relgauge.annotation.guideline import for_people
-from relgauge.annotation.server import Server, Site
-from relgauge.annotation.showcase import Showcase
-from relgauge.errors import InputError
-from relgauge.experiment.answers import TABLE
-from relgauge.experiment.auditing import AuditPlan
-from relgauge.experiment.comparison import Comparison
-from relgauge.experiment.run import Run, open_run
-from relgauge.experiment.sheet import SHEET, audit_pairs, read_human
+from relgauge.analysis.results import Comparison
+from relgauge.analysis.run import Run, open_run
+from relgauge.auditing.answers import TABLE
+from relgauge.auditing.plan import AuditPlan
+from relgauge.auditing.sheet import SHEET, audit_pairs, read_human
+from relgauge.common import options
+from relgauge.common.errors import InputError
+from relgauge.common.numbers import counted
+from relgauge.common.result import Result
+from relgauge.common.text import paragraph, tell
 from relgauge.judges.choose import read_guideline
-from relgauge.report.numbers import counted
-from relgauge.report.terminal import paragraph
-from relgauge.result import Result, tell
 from relgauge.tables.items import read_items
 from relgauge.tables.source import Source
+from relgauge.web.assignments import AssignmentQueue
+from relgauge.web.cards import CardLoader
+from relgauge.web.guideline import for_people
+from relgauge.web.server import Server, Site
 
 USUAL_PORT = 8737  # the same each time, so that open pages go on after a restart
 
@@ -69,7 +69,7 @@ def annotate(
     catalogue = opened.items if items is None else read_items(items, pairs["item_id"].unique(), columns=columns)
     if catalogue is None:
         raise InputError(f"{opened.folder} was made without a catalogue, and raters must see the items: give --items")
-    showcase = Showcase(pairs, catalogue, headers)
+    showcase = CardLoader(pairs, catalogue, headers)
     rules = for_people(opened.guideline if guideline is None else read_guideline(Path(guideline).expanduser()))
     in_sheet: list[str] = []
     if (sheet := opened.folder / SHEET).exists():
@@ -77,7 +77,7 @@ def annotate(
         in_sheet = pairs["pair"].filter(read_human(plan, sheet, scale).answered[plan.sent]).to_list()
 
     with _alone(opened):
-        desk = Desk(opened.folder, pairs, in_sheet)
+        desk = AssignmentQueue(opened.folder, pairs, in_sheet)
         with (
             _listening(Site(opened.identity, desk, showcase, rules), host, port) as server,
             suppress(KeyboardInterrupt),

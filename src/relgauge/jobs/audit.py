@@ -7,17 +7,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-from relgauge import options
-from relgauge.errors import InputError
-from relgauge.experiment.auditing import AuditPlan
-from relgauge.experiment.comparison import Comparison
-from relgauge.experiment.run import open_run
-from relgauge.experiment.sheet import SHEET, read_human, write_sheet
-from relgauge.report.numbers import percent, setting
-from relgauge.report.terminal import paragraph, table
-from relgauge.result import Result
+from relgauge.analysis.results import Comparison
+from relgauge.analysis.run import open_run
+from relgauge.auditing.plan import AuditPlan
+from relgauge.auditing.sheet import SHEET, read_human, write_sheet
+from relgauge.common import options
+from relgauge.common.errors import InputError
+from relgauge.common.numbers import percent, setting
+from relgauge.common.result import Result
+from relgauge.common.text import paragraph, table
 from relgauge.stats.correction import finished_labels
-from relgauge.stats.estimator import Estimate, unseen_couple
+from relgauge.stats.estimator import Estimate, unseen_swap
 
 _SIZES = (100, 300, 1000, 3000, 10_000)
 
@@ -113,7 +113,7 @@ def _forecast(plan: AuditPlan, scale: str | None) -> Callable[[int], float]:
     def width(labels: int) -> float:
         variance, step = so_far.added_error(plan.queue, labels)
         se, df = math.sqrt((result["se"] or 0) ** 2 + variance), max(result["draws"] - 1, 1)
-        _, high = Estimate(0, se, df, 0, unseen_rise=unseen_couple(step)).interval(1 - result["confidence"])
+        _, high = Estimate(0, se, df, 0, unseen_rise=unseen_swap(step)).interval(1 - result["confidence"])
         return min(high + unmeasured, 1) / (result["control"] or 1)
 
     return width

@@ -10,17 +10,18 @@ from typing import Annotated
 
 import polars as pl
 
-from relgauge import options
+from relgauge.common import options
+from relgauge.common.errors import InputError
+from relgauge.common.progress import Progress
+from relgauge.common.result import Result
+from relgauge.common.text import tell
 from relgauge.engines.catalogue import catalogue, collected_before
 from relgauge.engines.engine import Engine, EngineFile
 from relgauge.engines.hits import Failure
 from relgauge.engines.journal import Journal
 from relgauge.engines.replay import Pace, Replay
 from relgauge.engines.template import Row
-from relgauge.errors import InputError
 from relgauge.experiment.alignment import query_keys
-from relgauge.judges.progress import Progress
-from relgauge.result import Result, tell
 from relgauge.tables.queries import read_requests
 from relgauge.tables.shapes import quoted
 from relgauge.tables.source import Source

@@ -8,17 +8,18 @@ from typing import Annotated, Literal
 
 import numpy as np
 
-from relgauge import options
-from relgauge.errors import GateFailed, InputError
+from relgauge.analysis.comparison import ComparisonSettings
+from relgauge.analysis.estimates import finish
+from relgauge.analysis.results import Comparison, Comparisons
+from relgauge.analysis.run import claim_folders, write_overview, write_run
+from relgauge.analysis.sources import LabelTable, ModelJudge
+from relgauge.common import options
+from relgauge.common.errors import GateFailed, InputError
 from relgauge.experiment.arms import read_experiment_arms
 from relgauge.experiment.build import build_experiment
-from relgauge.experiment.comparison import Comparison, Comparisons
-from relgauge.experiment.conclusion import finish
 from relgauge.experiment.dimensions import read_dimensions
-from relgauge.experiment.judging import Terms
-from relgauge.experiment.run import claim_folders, write_overview, write_run
-from relgauge.experiment.sources import LabelTable, ModelJudge
 from relgauge.experiment.traffic import Traffic
+from relgauge.report.pages import write_index, write_pages
 from relgauge.stats.estimator import ALPHA
 from relgauge.stats.popularity import CUTS_HELP, THIRDS, Cuts
 from relgauge.tables.items import read_items
@@ -97,21 +98,21 @@ def compare(
         elif items is None:
             raise InputError("give --items, the catalogue for a judge to read, or --labels that you already have")
         else:
-            from relgauge.judges.labeller import Labeller
-            from relgauge.judges.spreading import chosen_judge
+            from relgauge.judges.distributed.spec import chosen_judge
+            from relgauge.labelling.labeller import Labeller
 
             settings = {"guideline": guideline, "image_size": image_size, "precision": precision}
             spec = stack.enter_context(chosen_judge(judge or "default", ray=ray, **settings))
             source = ModelJudge(stack.enter_context(Labeller(spec, items, columns=columns, headers=headers)), use)
-        terms = Terms(source, budget, wanted_mde, allowed_drop, ALPHA / len(built), unlabelled, seed, hashes)
+        terms = ComparisonSettings(
+            source, budget, wanted_mde, allowed_drop, ALPHA / len(built), unlabelled, seed, hashes
+        )
         judged = [terms.judge(name, *built[name], own) for name, own in zip(built, folders, strict=True)]
         rate = source.rate()
 
     results = finish([one.result for one in judged])
     together = Comparisons(all(result.passed for result in results), results, str(folder) if folder else None)
     if folder:
-        from relgauge.report.pages import write_index, write_pages
-
         for result, one in zip(results, judged, strict=True):
             ids = one.graded.experiment.pairs["item_id"].unique()
             snapshot = None if items is None else read_items(items, ids, columns=columns)

@@ -7,15 +7,15 @@ from typing import Annotated
 import numpy as np
 import polars as pl
 
-from relgauge.errors import GateFailed, InputError
-from relgauge.experiment.auditing import AuditPlan
+from relgauge.analysis.estimates import Evidence, finish, per_query_table
+from relgauge.analysis.results import Comparison, Correction, Gaps, Interval, JudgesAnswer
+from relgauge.analysis.run import open_run, write_text
+from relgauge.auditing.plan import AuditPlan
+from relgauge.auditing.sheet import SHEET, read_human
+from relgauge.common.errors import GateFailed, InputError
+from relgauge.common.text import tell
 from relgauge.experiment.build import Coverage
-from relgauge.experiment.comparison import Comparison, Correction, Gaps, Interval, JudgesAnswer
-from relgauge.experiment.conclusion import Evidence, finish, per_query_table
-from relgauge.experiment.run import open_run, write_text
-from relgauge.experiment.sheet import SHEET, read_human
 from relgauge.report.pages import write_pages
-from relgauge.result import tell
 from relgauge.stats.correction import finished_labels
 from relgauge.stats.effect import effect
 from relgauge.tables.source import Source, digest

@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Annotated
 
+from relgauge.analysis.results import Comparison, Comparisons
+from relgauge.common.errors import InputError
+from relgauge.common.text import tell
 from relgauge.demo_shop.shop import HARMED, K, write_shop
-from relgauge.errors import InputError
-from relgauge.experiment.comparison import Comparison, Comparisons
 from relgauge.jobs.compare import compare
-from relgauge.result import tell
 
 _MARK = ".relgauge-demo"
 

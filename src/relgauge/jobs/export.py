@@ -9,11 +9,11 @@ from typing import Annotated, Any, Literal
 
 import polars as pl
 
-from relgauge import options
+from relgauge.common import options
+from relgauge.common.errors import InputError
+from relgauge.common.files import replacing
+from relgauge.common.result import Result
 from relgauge.engines.engine import Engine, EngineFile
-from relgauge.errors import InputError
-from relgauge.files import replacing
-from relgauge.result import Result
 from relgauge.tables import exports
 from relgauge.tables.arms import read_arm
 from relgauge.tables.labels import Scale, read_labels_and_scale

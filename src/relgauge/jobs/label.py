@@ -8,14 +8,14 @@ from typing import Annotated
 
 import polars as pl
 
-from relgauge.errors import InputError
-from relgauge.files import home, replacing
-from relgauge.judges.labeller import CHANCES, Labeller
-from relgauge.judges.problems import count_problems, require_labels
-from relgauge.judges.spreading import chosen_judge
-from relgauge.judges.wording import in_words
-from relgauge.options import RAY_HELP, not_both
-from relgauge.result import Result
+from relgauge.common.errors import InputError
+from relgauge.common.files import home, replacing
+from relgauge.common.options import RAY_HELP, not_both
+from relgauge.common.result import Result
+from relgauge.judges.distributed.spec import chosen_judge
+from relgauge.labelling.labeller import CHANCES, Labeller
+from relgauge.labelling.problems import count_problems, require_labels
+from relgauge.labelling.query_text import in_words
 from relgauge.tables.arms import read_pairs
 from relgauge.tables.labels import AS_JUDGED
 from relgauge.tables.queries import read_queries

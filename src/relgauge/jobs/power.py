@@ -11,14 +11,14 @@ from typing import Annotated
 import numpy as np
 import polars as pl
 
-from relgauge import options
-from relgauge.errors import InputError
-from relgauge.experiment.comparison import Comparison
+from relgauge.analysis.results import Comparison
+from relgauge.analysis.run import Run, open_run
+from relgauge.common import options
+from relgauge.common.errors import InputError
 from relgauge.experiment.experiment import indices
-from relgauge.experiment.run import Run, open_run
-from relgauge.report.power import Cost, DesignEffect, Power, Sensitivity
 from relgauge.sampling.interests import INTERESTS_HELP, TOPICS_HELP, Interests
 from relgauge.sampling.population import with_segments
+from relgauge.sampling.power_result import Cost, DesignEffect, Power, Sensitivity
 from relgauge.stats.arrays import Floats, Indices, sum_by
 from relgauge.stats.budget import exact_budget
 from relgauge.stats.design import Design
@@ -81,7 +81,7 @@ def power(
     rate = rate or opened.rate
     hours = labels / rate / 3600 if rate else None
 
-    delta, level = graded.measures.delta.typical.value, graded.measures.level.typical.value
+    delta, level = graded.measures.delta.point.value, graded.measures.level.point.value
     budgeted = graded.draw is not None  # then a query's own values are mostly noise
     dimensions = (
         {} if budgeted else _dimensions(opened, segments, Interests.choose(interests, topics, columns), seed, columns)

@@ -8,15 +8,15 @@ from typing import Annotated, Any
 import numpy as np
 import polars as pl
 
-from relgauge import options
-from relgauge.errors import InputError
+from relgauge.analysis.results import Comparison
+from relgauge.analysis.run import open_run
+from relgauge.common import options
+from relgauge.common.errors import InputError
+from relgauge.common.numbers import counted, percent
+from relgauge.common.result import Result
+from relgauge.common.text import paragraph, table
 from relgauge.experiment.alignment import query_keys
-from relgauge.experiment.comparison import Comparison
 from relgauge.experiment.dimensions import read_dimensions
-from relgauge.experiment.run import open_run
-from relgauge.report.numbers import counted, percent
-from relgauge.report.terminal import paragraph, table
-from relgauge.result import Result
 from relgauge.sampling.drawing import draw
 from relgauge.sampling.interests import INTERESTS_HELP, TOPICS_HELP, Interests
 from relgauge.sampling.pilot import pilot_queries, pilot_spreads

@@ -7,15 +7,15 @@ from datetime import date
 from pathlib import Path
 from typing import Annotated, Literal
 
-from relgauge import options
-from relgauge.errors import InputError
-from relgauge.files import home
-from relgauge.judges import caches, features
-from relgauge.judges.store import FILE
-from relgauge.judges.upkeep import StoredJudge, Upkeep
-from relgauge.report.numbers import counted
-from relgauge.report.terminal import table
-from relgauge.result import Result
+from relgauge.common import caches, options
+from relgauge.common.database import STORE_FILE
+from relgauge.common.errors import InputError
+from relgauge.common.files import home
+from relgauge.common.numbers import counted
+from relgauge.common.result import Result
+from relgauge.common.text import table
+from relgauge.judges.maintenance import StoredJudge, StoreMaintenance
+from relgauge.models import feature_cache as features
 
 
 @dataclass(frozen=True, repr=False)
@@ -67,7 +67,7 @@ def store(
     if of_labels and action != "prune":
         raise InputError("--judge and --unused-days are for `store prune`")
     added = dropped = None
-    with closing(Upkeep()) as kept:
+    with closing(StoreMaintenance()) as kept:
         if others:
             added = sum(kept.merge(Path(other).expanduser()) for other in others)
         elif of_labels:
@@ -82,7 +82,7 @@ def store(
         judges = kept.judges()
     sizes = {kind: sum(file.size for file in caches.cached(kind)) for kind in caches.FOLDERS}
     sizes["features"] = _database_bytes(features.FILE)
-    return Stored(str(home()), judges, _database_bytes(FILE), sizes, round(limit), added, dropped)
+    return Stored(str(home()), judges, _database_bytes(STORE_FILE), sizes, round(limit), added, dropped)
 
 
 def _unused(judges: list[StoredJudge], days: int) -> list[StoredJudge]:

@@ -14,14 +14,14 @@ from typing import Annotated
 
 import numpy as np
 
-from relgauge.errors import InputError
+from relgauge.common.errors import InputError
+from relgauge.common.options import whole
+from relgauge.common.text import tell
+from relgauge.images.loader import Images
 from relgauge.judges.choose import read_guideline
 from relgauge.judges.folder import Manifest, level_chances, read_manifest, write_pairs
-from relgauge.judges.images import Images
 from relgauge.judges.stretch import Stretch
-from relgauge.judges.wording import in_words
-from relgauge.options import whole
-from relgauge.result import tell
+from relgauge.labelling.query_text import in_words
 from relgauge.tables.labels import read_labels, read_labels_and_scale
 from relgauge.tables.queries import read_queries
 from relgauge.tables.source import Source
@@ -29,9 +29,9 @@ from relgauge.training import processes
 from relgauge.training.bases import choose_base, describe_base, trainer_of
 from relgauge.training.calibration import fit_temperature
 from relgauge.training.card import Training, held_out_figures
+from relgauge.training.checkpoints import CheckpointFolder, check_target
 from relgauge.training.examples import apart_from, check_enough, hold_out, make_examples
 from relgauge.training.task import Fitted, Options, Task
-from relgauge.training.workshop import Workshop, check_target
 
 _MOST_EPOCHS = 1000
 
@@ -92,7 +92,7 @@ def train(
         del rows, held_rows, examples
         inputs = version("relgauge"), weights, options, used_scale, training.digest(), held_out.digest()
         job = hashlib.sha256(repr(inputs).encode()).hexdigest()
-        workshop = Workshop(target, job)
+        workshop = CheckpointFolder(target, job)
         task = Task(training, held_out, options, workshop.folder, workshop.scratch)
         if not processes.is_first():
             sys.stdout = Path(os.devnull).open("w")  # noqa: SIM115 (the first process prints the result)
@@ -108,7 +108,7 @@ def train(
     if processes.are_several():
         processes.join().wait_for_everyone()
     if plain and processes.is_first():
-        _merge(target, Workshop(plain, job), precision)
+        _merge(target, CheckpointFolder(plain, job), precision)
     return replace(Training(**read_manifest(target).card), out=str(out))
 
 
@@ -149,7 +149,7 @@ def _finish(task: Task, fitted: Fitted, kind: str, scale: str, job: str, left_ou
     Manifest(kind, base, scale, task.training.levels, temperature, *about).write(task.folder)
 
 
-def _merge(judge: Path, workshop: Workshop, precision: str | None) -> None:
+def _merge(judge: Path, workshop: CheckpointFolder, precision: str | None) -> None:
     from relgauge.training.vlm.merge import merge
 
     if not workshop.is_done():

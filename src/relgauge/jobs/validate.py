@@ -8,13 +8,14 @@ from typing import Annotated, Any, Literal
 import numpy as np
 import polars as pl
 
-from relgauge import options
-from relgauge.errors import InputError
+from relgauge.common import options
+from relgauge.common.errors import InputError
 from relgauge.experiment.alignment import by_id
 from relgauge.experiment.build import build_experiment
-from relgauge.experiment.graders import as_grades
 from relgauge.judges.choose import choose_judge
 from relgauge.judges.validation import Validation, find_validation, keep_validation
+from relgauge.labelling.graders import as_grades
+from relgauge.report.validation_page import write_page
 from relgauge.stats.arrays import Floats
 from relgauge.stats.popularity import CLASSES, CUTS_HELP, THIRDS, Cuts
 from relgauge.tables.arms import read_arm
@@ -22,11 +23,11 @@ from relgauge.tables.labels import read_labels_and_scale
 from relgauge.tables.logs import read_log
 from relgauge.tables.queries import read_queries, read_segments
 from relgauge.tables.source import Source, is_file, name_of
-from relgauge.validating import opinions
-from relgauge.validating.fitness import LEAST_QWK
-from relgauge.validating.people import MOST_GROUPS, People
-from relgauge.validating.results import Judged, Validations
-from relgauge.validating.scoring import SCORES, Arms, Panel
+from relgauge.validation import opinions
+from relgauge.validation.fitness import LEAST_QWK
+from relgauge.validation.people import MOST_GROUPS, People
+from relgauge.validation.results import Judged, Validations
+from relgauge.validation.scoring import SCORES, Arms, Panel
 
 
 def validate(
@@ -109,8 +110,6 @@ def validate(
         per_query=_per_query(arms, judges, scores) if arms else None,
     )
     if page:
-        from relgauge.report.validation_page import write_page
-
         write_page(result, page, items, columns, headers, with_json=page != Path(out or "").expanduser())
     return result
 

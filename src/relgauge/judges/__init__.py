@@ -1,1 +1,1 @@
-"""Judges, the pictures they look at and the store of their labels."""
+"""The models that grade a query and an item, and the store of their labels."""

@@ -4,12 +4,12 @@ import json
 import os
 from pathlib import Path
 
-from relgauge.errors import InputError
+from relgauge.common.errors import InputError
+from relgauge.images.fetching import is_url
 from relgauge.judges.default.spec import default_spec
-from relgauge.judges.fetching import is_url
 from relgauge.judges.folder import is_trained, trained_spec
 from relgauge.judges.protocol import JudgeSpec
-from relgauge.judges.weights import locate
+from relgauge.models.weights import locate
 
 
 def choose_judge(
@@ -33,7 +33,7 @@ def choose_judge(
 
     text = None if guideline is None else read_guideline(Path(guideline))
     if is_url(name):
-        from relgauge.judges.server import server_spec
+        from relgauge.judges.server.judge import server_spec
 
         if precision is not None:
             raise InputError("--precision is for a judge on this machine: a server's is set where it is started")

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
-from relgauge.errors import InputError
+from relgauge.common.errors import InputError
 from relgauge.judges.protocol import JudgeSpec
 from relgauge.judges.stretch import Stretch
 

@@ -9,7 +9,8 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from relgauge.judges.protocol import Case, Fields
+from relgauge.common.text import Fields
+from relgauge.judges.protocol import Case
 
 WIDTH = 15
 _SHARES = 6

@@ -9,13 +9,11 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from relgauge.common.text import Fields
 from relgauge.judges.stretch import Stretch
 
 if TYPE_CHECKING:
     from PIL.Image import Image
-
-Fields = Mapping[str, Sequence[str]]
-"""An item's text: column name to its values (one for a plain column, several for a list). Empty ones are left out."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +28,7 @@ class Case:
 class Judge(Protocol):
     """One with a cache may add `at_usual_speed()`: while that is false, its rate is not kept for estimates.
 
-    One that grades several batches at once adds `grade_all`, as `crew.Crew` does.
+    One that grades several batches at once adds `grade_all`, as `crew.RayPool` does.
     """
 
     batch_pairs: int

@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from relgauge.files import home, replacing
+from relgauge.common.files import home, replacing
 
 FOLDER = "validations-v1"  # a new format takes a new name
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from relgauge.report import numbers
-from relgauge.result import printable
+from relgauge.common import numbers
+from relgauge.common.text import printable
 
 
 def render(template: str, **values: Any) -> str:

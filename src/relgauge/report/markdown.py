@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from relgauge.experiment.comparison import Comparison, Comparisons, Correction
+from relgauge.analysis.results import Comparison, Comparisons, Correction
+from relgauge.common.numbers import lift_range, percent, setting
+from relgauge.common.result import as_markdown
+from relgauge.common.text import printable
 from relgauge.report import overview
-from relgauge.report.numbers import lift_range, percent, setting
-from relgauge.result import printable
 
 _MOST_SEGMENTS = 12
 _MARKUP = re.compile(r"[\\`*_\[\]<>|~&$!]")
@@ -19,6 +20,7 @@ def escaped(text: str) -> str:
     return _LINKED.sub(r"\1&#8203;", _MARKUP.sub(r"\\\g<0>", printable(re.sub(r"\s+", " ", text))))
 
 
+@as_markdown.register(Comparison)
 def comparison_markdown(result: Comparison, heading: str = "## Search relevance") -> str:
     figures = list(overview.figures(result))
     if isinstance(result, Correction):
@@ -31,6 +33,7 @@ def comparison_markdown(result: Comparison, heading: str = "## Search relevance"
     return "\n\n".join([*parts, f"**What limits this answer**\n\n{notes}"])
 
 
+@as_markdown.register
 def comparisons_markdown(results: Comparisons) -> str:
     treatments = results.treatments
     rows = [

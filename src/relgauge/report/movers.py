@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from relgauge.experiment.comparison import Comparison
+from relgauge.analysis.results import Comparison
+from relgauge.analysis.run import Run
 from relgauge.experiment.experiment import indices
-from relgauge.experiment.run import Run
-from relgauge.judges.previews import preview_rows
+from relgauge.images.previews import preview_rows
 from relgauge.report.cards import item_rows
 from relgauge.report.ranks import labelled_grades
 from relgauge.stats.arrays import ZERO, Floats, Indices, sum_by
-from relgauge.stats.measures import typical_grades
+from relgauge.stats.measures import imputed_grades
 
 PICTURED = 10  # ranks; the deeper ones show their grade alone
 _DEEPEST = 30
@@ -77,7 +77,7 @@ def find_movers(result: Comparison, run: Run, headers: Sequence[str]) -> dict[tu
 def _changes(run: Run) -> Floats:
     """A pair with no label stands at its query's mean grade, so that only labelled results and gaps set the order."""
     rankings, grades = run.experiment.rankings, run.graded.grades
-    gains = rankings.moves * typical_grades(rankings, grades)[rankings.pair]
+    gains = rankings.moves * imputed_grades(rankings, grades)[rankings.pair]
     changes = sum_by(rankings.pair_query[rankings.pair], gains, rankings.queries) / rankings.query_matches
     return changes * ~rankings.absent
 

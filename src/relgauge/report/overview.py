@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import PurePath
 from typing import NamedTuple
 
-from relgauge.experiment.comparison import Comparison, Correction, Interval, Segment
-from relgauge.report.numbers import counted, lift_range, p_value, percent, setting
+from relgauge.analysis.results import Comparison, Correction, Interval, Segment
+from relgauge.common.numbers import counted, lift_range, p_value, percent, setting
 
 VERDICTS = {"improved": "Improved", "no_harm": "No harm", "harmed": "Harmed", "inconclusive": "Inconclusive"}
 _CODE = re.compile(r"(?<!\S)(`relgauge [a-z]+`|--[a-z]+(?:-[a-z]+)*(?: empty| skip)?)(?=[.,]?(?:\s|$))")

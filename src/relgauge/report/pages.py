@@ -7,9 +7,11 @@ from typing import Any
 
 from markupsafe import Markup, escape
 
-from relgauge.experiment.comparison import Comparison, Comparisons, Correction, Segment
-from relgauge.experiment.run import Run, write_text
-from relgauge.report import movers, overview, sentences
+from relgauge.analysis import sentences
+from relgauge.analysis.results import Comparison, Comparisons, Correction, Segment
+from relgauge.analysis.run import Run, write_text
+from relgauge.common.result import as_html
+from relgauge.report import movers, overview
 from relgauge.report.axis import Axis, Span
 from relgauge.report.html import render, visible
 from relgauge.report.ranks import grades_by_rank
@@ -60,6 +62,7 @@ def write_index(results: Comparisons, folder: Path) -> None:
     write_text(folder / "summary.md", results.markdown())
 
 
+@as_html.register
 def notebook_html(result: Comparison | Comparisons) -> str:
     if isinstance(result, Comparisons):
         return render("notebook.html", **_side_by_side(result), links=None, several=True)

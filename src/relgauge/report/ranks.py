@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from relgauge.analysis.run import Run
 from relgauge.experiment.experiment import indices
-from relgauge.experiment.run import Run
 from relgauge.stats.arrays import Floats, Indices, sum_by
 
 _MOST_SINGLE_RANKS = 30

@@ -2,44 +2,17 @@
 
 import textwrap
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
-from relgauge.report.numbers import counted, lift_range, p_value, percent, setting
-from relgauge.result import printable
+from relgauge.analysis.results import Comparison, Comparisons, Correction
+from relgauge.common.numbers import counted, lift_range, p_value, percent, setting
+from relgauge.common.result import as_text
+from relgauge.common.text import paragraph, table
 
-if TYPE_CHECKING:
-    from relgauge.experiment.comparison import Comparison, Correction
-
-WIDTH = 100
 _MOST_SEGMENTS = 20
 
 
-def paragraph(text: str, bullet: str = "") -> str:
-    return textwrap.fill(
-        text,
-        WIDTH,
-        initial_indent=bullet,
-        subsequent_indent=" " * len(bullet),
-        break_on_hyphens=False,
-        break_long_words=False,
-    )
-
-
-def table(rows: Sequence[Sequence[str]], *, left: int = 1) -> str:
-    """Columns after the first `left` are set to the right."""
-    cells = [[printable(cell).replace("\n", " ") for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    aligned = (
-        [
-            cell.ljust(width) if place < left else cell.rjust(width)
-            for place, (cell, width) in enumerate(zip(row, widths, strict=True))
-        ]
-        for row in cells
-    )
-    return "\n".join(("  " + "  ".join(row)).rstrip() for row in aligned)
-
-
-def comparison_summary(result: "Comparison", more: Sequence[Sequence[str]] = ()) -> str:
+@as_text.register(Comparison)
+def comparison_summary(result: Comparison, more: Sequence[Sequence[str]] = ()) -> str:
     interval = f"{setting(result.confidence)} interval"
     rows: list[Sequence[str]] = []
     if result.control is not None:
@@ -66,7 +39,7 @@ def comparison_summary(result: "Comparison", more: Sequence[Sequence[str]] = ())
     return "\n\n".join(parts)
 
 
-def _segments(result: "Comparison") -> str:
+def _segments(result: Comparison) -> str:
     clearest = sorted(result.segments, key=lambda segment: (not segment.harmed, segment.q_value))[:_MOST_SEGMENTS]
     rows = [("Segment", "Queries", "Lift", "95% interval", "q", "")] + [
         (
@@ -84,7 +57,13 @@ def _segments(result: "Comparison") -> str:
     return table(rows) + (f"\n  and {rest:,} more, in --json and the report" if rest else "")
 
 
-def correction_summary(result: "Correction") -> str:
+@as_text.register
+def comparisons_summary(results: Comparisons) -> str:
+    return "\n\n".join(f"== {result.name} ==\n{result.summary()}" for result in results.treatments)
+
+
+@as_text.register
+def correction_summary(result: Correction) -> str:
     judge, bias = result.uncorrected, result.bias
     return comparison_summary(
         result,

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from relgauge.report.numbers import counted
-from relgauge.report.terminal import paragraph, table
-from relgauge.validating.results import Agreement, Error, Judged, Validations
+from relgauge.common.numbers import counted
+from relgauge.common.result import as_text
+from relgauge.common.text import paragraph, table
+from relgauge.validation.results import Agreement, Error, Judged, Validations
 
 PAPER = "Paper: Qwen3-VL-4B, US"
 # Tables 1 and 2 of the paper. They are of its own data, so they give a sense of scale and are not a bar.
@@ -69,6 +70,7 @@ def opening(result: Validations) -> str:
     return f"People labelled {size}, on the scale {result.scale}."
 
 
+@as_text.register
 def summary(result: Validations) -> str:
     parts = [opening(result), *map(_plain, sheets(result))]
     for judge in result.judges:

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from relgauge.experiment.run import write_text
-from relgauge.judges.previews import previews
+from relgauge.analysis.run import write_text
+from relgauge.images.previews import previews
 from relgauge.report import validation
 from relgauge.report.html import render
 from relgauge.report.overview import clipped
 from relgauge.tables.source import Source
-from relgauge.validating.results import Validations
+from relgauge.validation.results import Validations
 
 _ERRORS = ("control", "treatment"), ("delta",)
 _BARS = 41

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from transformers import AutoModel, AutoTokenizer
 from transformers.utils import logging
 
-from relgauge.judges.hardware import choose_device, choose_precision, number_type
-from relgauge.judges.progress import Progress
-from relgauge.judges.weights import locate
+from relgauge.common.progress import Progress
+from relgauge.models.devices import choose_device, choose_precision, number_type
+from relgauge.models.weights import locate
 
 MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 _MOST_TOKENS = 32

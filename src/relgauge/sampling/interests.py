@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from relgauge import options
-from relgauge.errors import InputError
+from relgauge.common import options
+from relgauge.common.errors import InputError
 from relgauge.stats.arrays import Indices
 from relgauge.tables.queries import read_segments
 from relgauge.tables.shapes import listed

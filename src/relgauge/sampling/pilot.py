@@ -2,10 +2,10 @@
 
 import polars as pl
 
-from relgauge.errors import InputError
+from relgauge.analysis.run import Run
+from relgauge.common.errors import InputError
 from relgauge.experiment.alignment import query_keys
 from relgauge.experiment.build import NO_SEGMENT
-from relgauge.experiment.run import Run
 from relgauge.sampling.strata import Strata
 from relgauge.stats.allocation import shrunk_spreads
 from relgauge.stats.arrays import Floats

@@ -1,4 +1,4 @@
-"""Priority sampling of couples: which pairs to label, for a judge's budget and for people's audit alike."""
+"""Priority sampling of swaps: which pairs to label, for a judge's budget and for people's audit alike."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from relgauge.stats.arrays import Floats, Indices, Mask, sum_by
-from relgauge.stats.couples import EMPTY, Couples
 from relgauge.stats.rankings import Rankings
+from relgauge.stats.swaps import EMPTY, Swaps
 
 LEVEL_SHARE = 0.06
 """Of the labels, for control's level. It only scales the lift, so it needs far fewer than the difference."""
@@ -24,28 +24,28 @@ def exact_budget(moved_pairs: int) -> int:
 
 @dataclass(frozen=True)
 class Draw:
-    """For every couple: whether it is drawn, and its chance of that, given the draw that this one was made from."""
+    """For every swap: whether it is drawn, and its probability of that, given the draw that this one was made from."""
 
-    couples: Couples
+    swaps: Swaps
     drawn: Mask
-    chance: Floats
+    probability: Floats
 
     @classmethod
-    def everything(cls, couples: Couples) -> "Draw":
-        return cls(couples, np.ones(len(couples), bool), np.ones(len(couples)))
+    def everything(cls, swaps: Swaps) -> "Draw":
+        return cls(swaps, np.ones(len(swaps), bool), np.ones(len(swaps)))
 
     def pairs(self) -> Indices:
-        pairs = np.union1d(self.couples.gained[self.drawn], self.couples.lost[self.drawn])
+        pairs = np.union1d(self.swaps.gained[self.drawn], self.swaps.lost[self.drawn])
         return pairs[pairs != EMPTY]
 
 
 @dataclass(frozen=True)
-class Queue:
-    """Couples in order of their keys. Every prefix is a valid draw, and a longer one extends it."""
+class PriorityOrder:
+    """Swaps in order of their keys. Every prefix is a valid draw, and a longer one extends it."""
 
-    couples: Couples
-    size: Floats  # the chance of a couple is in proportion to this, up to 1
-    key: Floats  # uniform over size; infinite for a couple that cannot be drawn
+    swaps: Swaps
+    size: Floats  # the probability of a swap is in proportion to this, up to 1
+    key: Floats  # uniform over size; infinite for a swap that cannot be drawn
 
     @cached_property
     def order(self) -> Indices:
@@ -53,7 +53,7 @@ class Queue:
 
     @cached_property
     def _firsts(self) -> tuple[Indices, Indices]:
-        pairs = np.column_stack([self.couples.gained[self.order], self.couples.lost[self.order]]).ravel()
+        pairs = np.column_stack([self.swaps.gained[self.order], self.swaps.lost[self.order]]).ravel()
         places = np.arange(len(pairs))
         first = np.full(pairs.max(initial=0) + 2, len(pairs))
         np.minimum.at(first, pairs, places)
@@ -66,43 +66,43 @@ class Queue:
         return self._firsts[0]
 
     def length(self, labels: int) -> int:
-        """How many couples this many labels pay for."""
+        """How many swaps this many labels pay for."""
         return int(self._firsts[1][labels]) if labels < len(self.pairs) else len(self.order)
 
     def take(self, labels: int) -> Draw:
         length = self.length(labels)
-        drawn = np.zeros(len(self.couples), bool)
+        drawn = np.zeros(len(self.swaps), bool)
         drawn[self.order[:length]] = True
         if length == len(self.order):
-            return Draw(self.couples, drawn, np.ones(len(drawn)))
-        chance = np.where(self.key == 0, 1, np.minimum(1, self.key[self.order[length]] * self.size))
-        return Draw(self.couples, drawn, chance)
+            return Draw(self.swaps, drawn, np.ones(len(drawn)))
+        probability = np.where(self.key == 0, 1, np.minimum(1, self.key[self.order[length]] * self.size))
+        return Draw(self.swaps, drawn, probability)
 
-    def moved_first(self) -> "Queue":
+    def moved_first(self) -> "PriorityOrder":
         """For a budget that covers every moved pair: the difference is exact, and what is left goes to the level."""
-        moved = np.union1d(self.couples.gained[~self.couples.level], self.couples.lost[~self.couples.level])
-        certain = np.isin(self.couples.gained, moved) & np.isfinite(self.key)
-        return Queue(self.couples, self.size, np.where(certain, 0, self.key))
+        moved = np.union1d(self.swaps.gained[~self.swaps.level], self.swaps.lost[~self.swaps.level])
+        certain = np.isin(self.swaps.gained, moved) & np.isfinite(self.key)
+        return PriorityOrder(self.swaps, self.size, np.where(certain, 0, self.key))
 
 
 def queue(
     among: Draw, rankings: Rankings, shares: Floats, rng: np.random.Generator, dimensions: Sequence[Indices] = ()
-) -> Queue:
-    """Order the couples of `among` by how much each can move the answer.
+) -> PriorityOrder:
+    """Order the swaps of `among` by how much each can move the answer.
 
     `shares` are the queries' weights. Each of `dimensions` gives every query's segment, or -1.
     """
-    couples = among.couples
-    query = rankings.match_query[couples.match]
-    size = (shares / rankings.query_matches)[query] * couples.mass
-    moved = sum_by(query, size * ~couples.level, rankings.queries)
+    swaps = among.swaps
+    query = rankings.match_query[swaps.match]
+    size = (shares / rankings.query_matches)[query] * swaps.mass
+    moved = sum_by(query, size * ~swaps.level, rankings.queries)
     size *= _segment_boosts(moved, dimensions)[query]
-    if moved.any() and couples.level.any():
-        # A couple of the difference costs two labels, one of the level costs one.
-        wanted = 2 * LEVEL_SHARE / (1 - LEVEL_SHARE) * size[~couples.level].sum()
-        size[couples.level] *= wanted / size[couples.level].sum()
-    size /= np.where(among.drawn, among.chance, 1)
-    return Queue(couples, size, np.where(among.drawn, (1 - rng.random(len(size))) / size, np.inf))
+    if moved.any() and swaps.level.any():
+        # A swap of the difference costs two labels, one of the level costs one.
+        wanted = 2 * LEVEL_SHARE / (1 - LEVEL_SHARE) * size[~swaps.level].sum()
+        size[swaps.level] *= wanted / size[swaps.level].sum()
+    size /= np.where(among.drawn, among.probability, 1)
+    return PriorityOrder(swaps, size, np.where(among.drawn, (1 - rng.random(len(size))) / size, np.inf))
 
 
 def _segment_boosts(moved: Floats, dimensions: Sequence[Indices]) -> Floats:

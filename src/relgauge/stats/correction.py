@@ -1,4 +1,4 @@
-"""What people would have said: the judge's answer, corrected by people's labels on a draw of its couples."""
+"""What people would have said: the judge's answer, corrected by people's labels on a draw of its swaps."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -6,15 +6,15 @@ from functools import cached_property
 import numpy as np
 
 from relgauge.stats.arrays import Floats, Mask, sum_by
-from relgauge.stats.budget import Draw, Queue
-from relgauge.stats.couples import EMPTY
-from relgauge.stats.measures import Bounded, Guide, Measures, measure_draw, typical_grades
+from relgauge.stats.budget import Draw, PriorityOrder
+from relgauge.stats.measures import Bounded, ControlVariate, Measures, imputed_grades, measure_draw
 from relgauge.stats.rankings import Rankings
+from relgauge.stats.swaps import EMPTY
 
 _MOST_TRUST = 2.0  # above 1, for a judge whose grades are right in order but too close together
 _FEWEST_TO_TUNE = 20
 
-# The mean square of the difference in grade within a couple, taken until people's labels show their own.
+# The mean square of the difference in grade within a swap, taken until people's labels show their own.
 _ASSUMED_SQUARE = 2.0
 
 
@@ -33,25 +33,25 @@ class Audit:
     def _clues(self) -> Floats:
         """For each pair, the judge's grade and whether it rose or fell. The second takes up a steady bias."""
         moves = sum_by(self.rankings.pair, self.rankings.moves, self.rankings.pairs)
-        return np.array([typical_grades(self.rankings, self.judge), np.sign(moves)])
+        return np.array([imputed_grades(self.rankings, self.judge), np.sign(moves)])
 
     @cached_property
     def _evidence(self) -> tuple[Floats, Floats, Floats]:
-        """People's and the clues' differences on the couples left to chance, and each one's part in the variance."""
-        couples = self.audited.couples
-        rows = self.audited.drawn & ~couples.level & (self.audited.chance < 1)
-        rows &= (couples.gained != EMPTY) & (couples.lost != EMPTY)
-        human = couples[rows].differences(self.human)
-        clues = np.array([couples[rows].differences(clue) for clue in self._clues])
-        chance = self.audited.chance[rows]
-        weight = (1 - chance) * (self._weights()[rows] / chance) ** 2
+        """People's and the clues' differences on the swaps left to probability, and each one's part in the variance."""
+        swaps = self.audited.swaps
+        rows = self.audited.drawn & ~swaps.level & (self.audited.probability < 1)
+        rows &= (swaps.gained != EMPTY) & (swaps.lost != EMPTY)
+        human = swaps[rows].differences(self.human)
+        clues = np.array([swaps[rows].differences(clue) for clue in self._clues])
+        probability = self.audited.probability[rows]
+        weight = (1 - probability) * (self._weights()[rows] / probability) ** 2
         known = ~np.isnan(human)
         return human[known], clues[:, known], weight[known]
 
     def _weights(self) -> Floats:
-        couples, rankings = self.judged.couples, self.rankings
-        share = (self.shares / rankings.query_matches)[rankings.match_query[couples.match]]
-        return share * couples.mass / self.judged.chance
+        swaps, rankings = self.judged.swaps, self.rankings
+        share = (self.shares / rankings.query_matches)[rankings.match_query[swaps.match]]
+        return share * swaps.mass / self.judged.probability
 
     @cached_property
     def _slopes(self) -> Floats:
@@ -75,35 +75,35 @@ class Audit:
 
     @cached_property
     def corrected(self) -> Measures:
-        guide = Guide(self.judged, self._predicted())
+        guide = ControlVariate(self.judged, self._predicted())
         return measure_draw(self.rankings, self.shares, self.audited, self.human, guide)
 
     def bias(self) -> Measures:
         """The judge's delta less people's."""
-        judge, human = (typical_grades(self.rankings, grades) for grades in (self.judge, self.human))
-        guide = Guide(self.judged, judge - self._predicted())
-        bias = measure_draw(self.rankings, self.shares, self.audited, judge - human, guide).delta.typical
+        judge, human = (imputed_grades(self.rankings, grades) for grades in (self.judge, self.human))
+        guide = ControlVariate(self.judged, judge - self._predicted())
+        bias = measure_draw(self.rankings, self.shares, self.audited, judge - human, guide).delta.point
         people = self.corrected.delta
         low, high = (
-            replace(bias, value=bias.value + people.typical.value - end.value) for end in (people.high, people.low)
+            replace(bias, value=bias.value + people.point.value - end.value) for end in (people.high, people.low)
         )
         return replace(self.corrected, delta=Bounded(low, bias, high))
 
-    def added_error(self, queue: Queue, labels: int) -> tuple[float, float]:
-        """What an audit of this many labels is expected to add to delta's variance, and its heaviest couple."""
+    def added_error(self, queue: PriorityOrder, labels: int) -> tuple[float, float]:
+        """What an audit of this many labels is expected to add to delta's variance, and its heaviest swap."""
         human, clues, weight = self._evidence
-        rows = self.judged.drawn & ~queue.couples.level
+        rows = self.judged.drawn & ~queue.swaps.level
         if len(human) >= _FEWEST_TO_TUNE:
             square = float(np.average((human - self._slopes @ clues) ** 2, weights=weight))
         else:
             square = _ASSUMED_SQUARE
-        weights, chance = self._weights()[rows], queue.take(labels).chance[rows]
-        return square * float(weights**2 @ (1 / chance - 1)), float(
-            np.max(weights / chance, initial=0, where=chance < 1)
+        weights, probability = self._weights()[rows], queue.take(labels).probability[rows]
+        return square * float(weights**2 @ (1 / probability - 1)), float(
+            np.max(weights / probability, initial=0, where=probability < 1)
         )
 
 
-def finished_labels(queue: Queue, answered: Mask) -> int:
+def finished_labels(queue: PriorityOrder, answered: Mask) -> int:
     """How far along the queue an unfinished audit counts.
 
     A gap before the cut widens the interval to any grade, and an answer after it is unused, so the cut goes where the

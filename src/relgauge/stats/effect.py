@@ -30,7 +30,7 @@ class Effect:
     measured_low: float  # the interval with no allowance for what is unmeasured
     measured_high: float
     p_value: float
-    guarded_p_value: float
+    conservative_p_value: float
     lift: float | None
     lift_low: float | None  # None where control may score 0
     lift_high: float | None
@@ -55,7 +55,7 @@ def effect(
     measured = design.domain(present) if 0 < len(present) < len(rows) else domain
     delta, level = measures.delta, measures.level
 
-    typical = estimate(measured, delta.typical)
+    typical = estimate(measured, delta.point)
     if whole and measured.repeats.sum() > _RULE_OF_THREE and not rankings.without_half_absent().moves.any():
         # No list changed. That is exact, short of a change too rare for this many searches to meet.
         typical = replace(typical, heaviest=0.0)
@@ -69,7 +69,7 @@ def effect(
 
     one_sided = low.value * high.value > 0
     ceiling = mean(measured, measures.ceiling)
-    control = min(max(mean(measured, level.typical), ceiling * LOWEST_GRADE / TOP_GRADE), ceiling)
+    control = min(max(mean(measured, level.point), ceiling * LOWEST_GRADE / TOP_GRADE), ceiling)
     return Effect(
         control=control,
         delta=typical.value,
@@ -79,7 +79,7 @@ def effect(
         measured_low=measured_low,
         measured_high=measured_high,
         p_value=max(end.p_value for end in (low, typical, high)) if one_sided else 1.0,
-        guarded_p_value=max(end.guarded_p_value for end in (low, typical, high)) if one_sided else 1.0,
+        conservative_p_value=max(end.conservative_p_value for end in (low, typical, high)) if one_sided else 1.0,
         lift=typical.value / control if control > 0 and len(present) else None,
         lift_low=_lift_end(domain, delta.low, level, ci_low, 0, alpha),
         lift_high=_lift_end(domain, delta.high, level, ci_high, 1, alpha),

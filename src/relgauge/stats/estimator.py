@@ -14,7 +14,7 @@ POWER = 0.8
 
 # n observations can miss something that happens 3 times in n, and their spread then says nothing of it. So an interval
 # has room for three more observations of these sizes.
-_WORST_COUPLE = 4.0  # grades
+_WORST_SWAP = 4.0  # grades
 _BROKEN_LIST = 0.8  # sDCG, downwards
 _TYPICAL_QUERY = 0.2  # sDCG. For draws of queries, only while few have changed
 _ENOUGH_CHANGES = 9.5
@@ -26,8 +26,8 @@ class Noise:
 
     variance: Floats
     third_moment: Floats
-    wobble: Floats  # variance squared over its degrees of freedom
-    step: Floats  # the most weight that one couple has, or would have had if drawn
+    df_term: Floats  # variance squared over its degrees of freedom
+    step: Floats  # the most weight that one swap has, or would have had if drawn
     reach: Floats  # the largest error that any grades could give
     list_step: Floats  # the weight of one list of control, and of treatment; 0 if it is fixed
 
@@ -36,7 +36,7 @@ class Noise:
             self,
             variance=self.variance + factor**2 * other.variance,
             third_moment=self.third_moment + factor**3 * other.third_moment,
-            wobble=self.wobble + factor**4 * other.wobble,
+            df_term=self.df_term + factor**4 * other.df_term,
         )
 
 
@@ -60,7 +60,7 @@ class Estimate:
     skew: float  # third moment over variance
     heaviest: float = 0.0  # the largest weight of a draw
     changes: float = 0.0  # the weight of the draws that changed, in such draws
-    unseen_fall: float = 0.0  # what one couple or list that was not seen could take away
+    unseen_fall: float = 0.0  # what one swap or list that was not seen could take away
     unseen_rise: float = 0.0
 
     def _unseen(self, falling: bool) -> float:
@@ -93,7 +93,7 @@ class Estimate:
         return self._tail(self.se)
 
     @property
-    def guarded_p_value(self) -> float:
+    def conservative_p_value(self) -> float:
         """The smallest alpha whose interval leaves out zero."""
         leaning = math.sqrt(max(self.se**2 - 2 * self.skew * self.value, self.se**2))
         unseen = self._unseen(falling=self.value > 0)
@@ -113,7 +113,7 @@ def mean(domain: Domain, measure: Measure) -> float:
 def estimate(domain: Domain, measure: Measure) -> Estimate:
     value = mean(domain, measure)
     rows = without_rounding(measure.value[domain.queries])[domain.member]
-    variance, third_moment, wobble = _between_draws(domain, domain.weight * without_rounding(rows - value))
+    variance, third_moment, df_term = _between_draws(domain, domain.weight * without_rounding(rows - value))
 
     heaviest, fall, rise = float(domain.weight.max()), 0.0, 0.0
     changes = float((domain.weight * domain.repeats) @ (rows != 0)) / heaviest
@@ -124,24 +124,24 @@ def estimate(domain: Domain, measure: Measure) -> Estimate:
         counted = domain.by_query(domain.weight**2 * domain.stratum_unsampled[domain.stratum])
         variance += max(float((shares**2 - counted) @ noise.variance[own]), 0)
         third_moment += float((shares**3 - domain.by_query(domain.weight**3)) @ noise.third_moment[own])
-        wobble += float(shares**4 @ noise.wobble[own])
-        couple = unseen_couple(float((shares * noise.step[own]).max()), float(shares @ noise.reach[own]))
+        df_term += float(shares**4 @ noise.df_term[own])
+        swap = unseen_swap(float((shares * noise.step[own]).max()), float(shares @ noise.reach[own]))
         # A list that stands for one draw alone is no more than a draw of a query.
         lists = np.maximum(shares * noise.list_step[:, own] - domain.by_query(domain.weight**2) / shares, 0)
         control, treatment = (lists @ shares).tolist()
-        fall = max(couple, _BROKEN_LIST * treatment, _TYPICAL_QUERY * control)
-        rise = max(couple, _BROKEN_LIST * control, _TYPICAL_QUERY * treatment)
+        fall = max(swap, _BROKEN_LIST * treatment, _TYPICAL_QUERY * control)
+        rise = max(swap, _BROKEN_LIST * control, _TYPICAL_QUERY * treatment)
 
     df = _design_df(domain)
-    if wobble and df:
-        df = min(df, max(variance**2 / wobble, 1))
+    if df_term and df:
+        df = min(df, max(variance**2 / df_term, 1))
     return Estimate(
         value, math.sqrt(variance), df, third_moment / variance if variance else 0.0, heaviest, changes, fall, rise
     )
 
 
-def unseen_couple(step: float, reach: float = math.inf) -> float:
-    return min(_WORST_COUPLE * step, reach / -math.log(ALPHA))
+def unseen_swap(step: float, reach: float = math.inf) -> float:
+    return min(_WORST_SWAP * step, reach / -math.log(ALPHA))
 
 
 def _between_draws(domain: Domain, contributions: Floats) -> tuple[float, float, float]:

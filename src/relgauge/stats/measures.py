@@ -20,7 +20,7 @@ class Bounded:
     """A measure if all that is unmeasured were at its worst, typical, or at its best. Verdicts rest on the ends."""
 
     low: Measure
-    typical: Measure
+    point: Measure
     high: Measure
 
 
@@ -33,7 +33,7 @@ class Measures:
 
 
 @dataclass(frozen=True)
-class Guide:
+class ControlVariate:
     """Grades that predict the wanted ones, known for the larger draw that the labelled one was made from."""
 
     draw: Draw
@@ -56,10 +56,10 @@ def measure_all(rankings: Rankings, shares: Floats, grades: Floats) -> Measures:
 
 
 def measure_draw(
-    rankings: Rankings, shares: Floats, draw: Draw, grades: Floats, guide: Guide | None = None
+    rankings: Rankings, shares: Floats, draw: Draw, grades: Floats, guide: ControlVariate | None = None
 ) -> Measures:
     """Only the pairs of `draw` were asked for."""
-    level = draw.couples.level
+    level = draw.swaps.level
     asked = np.zeros(rankings.pairs, bool)
     asked[draw.pairs()] = True
     centre = _centre(draw, rankings, shares, grades)
@@ -68,13 +68,13 @@ def measure_draw(
         return lambda gaining, losing: _weigh_up(rankings, shares, draw, part, gaining, losing, centre, guide)
 
     measures = _bounded(rankings, grades, total(~level), total(level), asked)
-    uncertain = level & ((draw.chance < 1) | ~draw.drawn)
+    uncertain = level & ((draw.probability < 1) | ~draw.drawn)
     if uncertain.any() and (uncertain & draw.drawn).sum() < _FEWEST_FOR_A_LEVEL:
         return replace(measures, level=measure_all(rankings, shares, grades).level, level_guessed=True)
     return measures
 
 
-def typical_grades(rankings: Rankings, grades: Floats) -> Floats:
+def imputed_grades(rankings: Rankings, grades: Floats) -> Floats:
     """Stand-ins for the point estimate alone: the mean grade of the pair's query, or of all."""
     known = ~np.isnan(grades)
     if known.all():
@@ -91,7 +91,7 @@ def _bounded(
     level: Callable[[Floats, Floats], Measure],
     asked: Mask | bool = True,
 ) -> Measures:
-    typical, missing = typical_grades(rankings, grades), np.isnan(grades) & asked
+    typical, missing = imputed_grades(rankings, grades), np.isnan(grades) & asked
     lowest, top = np.where(missing, LOWEST_GRADE, typical), np.where(missing, TOP_GRADE, typical)
 
     def ends(total: Callable[[Floats, Floats], Measure], may_fall: Mask, may_rise: Mask) -> Bounded:
@@ -114,12 +114,12 @@ def _bounded(
 
 def _centre(draw: Draw, rankings: Rankings, shares: Floats, grades: Floats) -> float:
     """A typical grade. Counted for every filled slot, it leaves the draw only the departures from it to estimate."""
-    rows = draw.drawn & draw.couples.level & (draw.chance < 1)
+    rows = draw.drawn & draw.swaps.level & (draw.probability < 1)
     if rows.sum() < _FEWEST_FOR_A_LEVEL:
-        return float(typical_grades(rankings, grades).mean()) if len(grades) else 0.0
-    couples = draw.couples[rows]
-    weights = (shares / rankings.query_matches)[rankings.match_query[couples.match]] * couples.mass / draw.chance[rows]
-    return float(np.average(typical_grades(rankings, grades)[couples.gained], weights=weights))
+        return float(imputed_grades(rankings, grades).mean()) if len(grades) else 0.0
+    swaps = draw.swaps[rows]
+    weights = (shares / rankings.query_matches)[rankings.match_query[swaps.match]] * swaps.mass / draw.probability[rows]
+    return float(np.average(imputed_grades(rankings, grades)[swaps.gained], weights=weights))
 
 
 def _weigh_up(
@@ -130,37 +130,41 @@ def _weigh_up(
     gaining: Floats,
     losing: Floats,
     centre: float,
-    guide: Guide | None,
+    guide: ControlVariate | None,
 ) -> Measure:
-    """The two-phase Horvitz-Thompson total of the couples in `part`: the guide's, plus the draw's of what it missed."""
+    """The two-phase Horvitz-Thompson total of the swaps in `part`: the guide's, plus the draw's of what it missed."""
     matches = len(rankings.match_query)
-    couples, drawn, chance = draw.couples[part], draw.drawn[part], draw.chance[part]
-    reachable, first_chance = (guide.draw.drawn[part], guide.draw.chance[part]) if guide else (True, 1.0)
-    values = sum_by(couples.match, couples.mass * couples.differences(np.full(rankings.pairs, centre)), matches)
-    first_weight = couples.mass / first_chance
-    predicted = np.zeros(len(couples))
+    swaps, drawn, probability = draw.swaps[part], draw.drawn[part], draw.probability[part]
+    reachable, first_probability = (guide.draw.drawn[part], guide.draw.probability[part]) if guide else (True, 1.0)
+    values = sum_by(swaps.match, swaps.mass * swaps.differences(np.full(rankings.pairs, centre)), matches)
+    first_weight = swaps.mass / first_probability
+    predicted = np.zeros(len(swaps))
     if guide:
-        predicted = couples.differences(guide.grades - centre) * reachable
-        values += sum_by(couples.match, first_weight * predicted, matches)
+        predicted = swaps.differences(guide.grades - centre) * reachable
+        values += sum_by(swaps.match, first_weight * predicted, matches)
 
-    seen = couples[drawn]
+    seen = swaps[drawn]
     observed = seen.differences(gaining - centre, losing - centre)
     missed = observed - predicted[drawn]
-    weight, first, second = first_weight[drawn], np.broadcast_to(first_chance, drawn.shape)[drawn], chance[drawn]
+    weight, first, second = (
+        first_weight[drawn],
+        np.broadcast_to(first_probability, drawn.shape)[drawn],
+        probability[drawn],
+    )
     term = weight * missed / second
     values += sum_by(seen.match, term, matches)
 
     variance = (1 - second) * term**2 + (1 - first) * (weight * observed) ** 2 / second
-    overall = first_chance * np.where(reachable, chance, 1)
+    overall = first_probability * np.where(reachable, probability, 1)
     step = np.zeros(matches)
-    np.maximum.at(step, couples.match, np.where(overall < 1, couples.mass / overall, 0))
-    reach = np.where(drawn, 1 / overall - 1, 1) * couples.mass * TOP_GRADE
+    np.maximum.at(step, swaps.match, np.where(overall < 1, swaps.mass / overall, 0))
+    reach = np.where(drawn, 1 / overall - 1, 1) * swaps.mass * TOP_GRADE
     noise = Noise(
         variance=sum_by(seen.match, variance, matches),
         third_moment=sum_by(seen.match, (1 - second) * (1 - 2 * second) * term**3, matches),
-        wobble=sum_by(seen.match, variance**2 / 2, matches),
+        df_term=sum_by(seen.match, variance**2 / 2, matches),
         step=step,
-        reach=sum_by(couples.match, reach, matches),
+        reach=sum_by(swaps.match, reach, matches),
         list_step=np.zeros((2, matches)),
     )
     return _by_query(rankings, shares, values, noise)
@@ -180,7 +184,7 @@ def _by_query(rankings: Rankings, shares: Floats, values: Floats, noise: Noise |
         noise = Noise(
             averaged(noise.variance, 2),
             averaged(noise.third_moment, 3),
-            averaged(noise.wobble, 4),
+            averaged(noise.df_term, 4),
             step / matches,
             averaged(noise.reach),
             np.zeros((2, rankings.queries)),
@@ -201,7 +205,7 @@ def _by_query(rankings: Rankings, shares: Floats, values: Floats, noise: Noise |
         spread = np.var(value[present]) - noise.variance[present].mean() if present.any() else 0
         pooled = max(spread, 0) / relative.mean()
     variance = (np.maximum(squares, 0) + _PRIOR_LISTS * pooled * relative) / (df + _PRIOR_LISTS) / matches
-    wobble = variance**2 / (df + _PRIOR_LISTS)
+    df_term = variance**2 / (df + _PRIOR_LISTS)
     cubes = sum_by(query, deviations**3, rankings.queries) / (matches * np.maximum(df * (df - 1), 1))
     return Measure(
         value,
@@ -209,7 +213,7 @@ def _by_query(rankings: Rankings, shares: Floats, values: Floats, noise: Noise |
             noise,
             variance=noise.variance + variance,
             third_moment=np.where(df > 1, cubes, noise.third_moment),
-            wobble=noise.wobble + wobble,
+            df_term=noise.df_term + df_term,
             list_step=np.where(rankings.absent, 0.0, list_step),
         ),
     )

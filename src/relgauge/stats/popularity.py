@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from relgauge.errors import InputError
+from relgauge.common.errors import InputError
 from relgauge.stats.arrays import Floats, Indices
 
 CLASSES = ("head", "torso", "tail", "single")

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from relgauge.errors import InputError
-from relgauge.result import tell
+from relgauge.common.errors import InputError
+from relgauge.common.text import tell
 from relgauge.tables.idlists import holds_lists, one_row_an_item
 from relgauge.tables.parsed import ROW
 from relgauge.tables.ranks import with_ranks

@@ -12,8 +12,8 @@ from typing import Any
 import polars as pl
 from polars.io.plugins import register_io_source
 
-from relgauge.errors import InputError
-from relgauge.result import tell
+from relgauge.common.errors import InputError
+from relgauge.common.text import tell
 from relgauge.tables.header import Header
 from relgauge.tables.parsed import MAX_FIELD_BYTES, ROW, Parsed
 from relgauge.tables.source import Part

@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from relgauge.errors import InputError
+from relgauge.common.errors import InputError
 from relgauge.tables.shapes import listed, quoted
 from relgauge.tables.values import FORMULA
 

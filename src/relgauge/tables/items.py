@@ -5,20 +5,16 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
 import polars as pl
 
-from relgauge.errors import InputError
-from relgauge.result import tell
+from relgauge.common.errors import InputError
+from relgauge.common.text import Fields, tell
 from relgauge.tables.shapes import ITEMS, listed, plain, quoted
 from relgauge.tables.source import Source, folder_of, is_url
 from relgauge.tables.table import Table, open_table
 from relgauge.tables.values import as_text, listed_in, refuse_long, with_keys
-
-if TYPE_CHECKING:
-    from relgauge.judges.protocol import Fields
 
 _NOT_FIELDS = {"query", "market", "item_id", "image", "label", "rater", "score"}
 _TITLES = ("title", "producttitle", "productname", "itemtitle", "itemname", "name")  # the likeliest first
@@ -85,7 +81,7 @@ def _with_image_column(table: Table) -> Table:
     return replace(table, rows=rows, others=others, theirs=table.theirs | {"image": found[0]})
 
 
-def text_fields(items: pl.DataFrame) -> "list[Fields]":
+def text_fields(items: pl.DataFrame) -> list[Fields]:
     """The text of each row of items or labels, as a judge takes it."""
     return [json.loads(fields) for fields in fields_json(items)]
 

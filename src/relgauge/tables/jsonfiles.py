@@ -8,7 +8,7 @@ from typing import IO, Any
 import numpy as np
 import polars as pl
 
-from relgauge.errors import InputError
+from relgauge.common.errors import InputError
 from relgauge.tables import tools
 from relgauge.tables.parsed import MAX_JSON_DEPTH, MAX_JSON_KEYS, Parsed
 from relgauge.tables.shapes import ITEMS, Renames, Shape, candidates

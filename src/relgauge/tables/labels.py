@@ -7,8 +7,8 @@ from typing import Any
 
 import polars as pl
 
-from relgauge.errors import InputError
-from relgauge.result import tell
+from relgauge.common.errors import InputError
+from relgauge.common.text import tell
 from relgauge.tables.items import item_columns
 from relgauge.tables.numbers import with_numbers
 from relgauge.tables.shapes import LABELS, plain

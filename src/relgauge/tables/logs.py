@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 from polars.io.plugins import register_io_source
 
-from relgauge.errors import InputError
+from relgauge.common.errors import InputError
 from relgauge.tables.numbers import with_numbers
 from relgauge.tables.parsed import ROW
 from relgauge.tables.scratch import scratch_folder

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from relgauge.errors import InputError
+from relgauge.common.errors import InputError
 from relgauge.tables.table import Table
 
 NO_VALUE = ["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n", "-"]

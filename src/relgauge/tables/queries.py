@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import polars as pl
 
-from relgauge.errors import InputError
+from relgauge.common.errors import InputError
 from relgauge.tables.numbers import with_numbers
 from relgauge.tables.parsed import ROW
 from relgauge.tables.shapes import QUERIES, REQUESTS, SAMPLE, SEGMENTS, listed, plain

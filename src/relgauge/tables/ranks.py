@@ -2,8 +2,8 @@
 
 import polars as pl
 
-from relgauge.errors import InputError
-from relgauge.result import tell
+from relgauge.common.errors import InputError
+from relgauge.common.text import tell
 from relgauge.tables.numbers import NO_VALUE, with_numbers
 from relgauge.tables.shapes import listed, quoted
 from relgauge.tables.table import Table

@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from relgauge.errors import InputError
+from relgauge.common.errors import InputError
 from relgauge.tables.scratch import scratch_folder
 
 # By URL and version: a source is both read and hashed, and in a notebook it may change between two commands.

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from relgauge.errors import InputError
+from relgauge.common.errors import InputError
 
 # A column's other names, in tiers: a name in an earlier tier wins, and two in one tier are a doubt.
 _QUERY = (

@@ -13,7 +13,7 @@ from urllib.parse import unquote
 
 import polars as pl
 
-from relgauge.errors import InputError
+from relgauge.common.errors import InputError
 from relgauge.tables.scratch import copied
 
 _URL = re.compile(r"[a-z][a-z0-9+]+://", re.IGNORECASE)

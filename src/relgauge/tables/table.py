@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from relgauge.errors import InputError
+from relgauge.common.errors import InputError
 from relgauge.tables.parsed import ROW, Parsed
 from relgauge.tables.shapes import Renames, Shape, match, parse_renames, plain, quoted
 from relgauge.tables.source import Part, Source, in_memory, is_file, name_of, parts_of, unpacked

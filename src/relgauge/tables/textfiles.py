@@ -4,8 +4,8 @@ import re
 
 import polars as pl
 
-from relgauge.errors import InputError
-from relgauge.result import tell
+from relgauge.common.errors import InputError
+from relgauge.common.text import tell
 from relgauge.tables import delimited, trec
 from relgauge.tables.header import Header, find_header
 from relgauge.tables.parsed import Parsed

@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from relgauge.result import tell
+from relgauge.common.text import tell
 from relgauge.tables.parsed import MAX_JSON_DEPTH, ROW, Parsed
 from relgauge.tables.shapes import ARM, ITEMS, LABELS, Renames, Shape, candidates, listed, plain
 

@@ -4,7 +4,7 @@ import re
 
 import polars as pl
 
-from relgauge.errors import InputError
+from relgauge.common.errors import InputError
 from relgauge.tables.parsed import ROW, Parsed
 
 _RUN = ("query", "", "item_id", "rank", "score", "arm")

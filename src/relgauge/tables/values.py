@@ -6,7 +6,7 @@ import re
 
 import polars as pl
 
-from relgauge.errors import InputError
+from relgauge.common.errors import InputError
 from relgauge.tables.parsed import MAX_FIELD_BYTES, MAX_KEY_BYTES
 from relgauge.tables.table import Table, reading
 

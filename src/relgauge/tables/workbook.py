@@ -2,7 +2,7 @@
 
 import fastexcel
 
-from relgauge.errors import InputError
+from relgauge.common.errors import InputError
 from relgauge.tables.delimited import under_header
 from relgauge.tables.header import ROWS_SEARCHED, best_header
 from relgauge.tables.parsed import Parsed

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import polars as pl
 
-from relgauge.errors import InputError
-from relgauge.files import replacing
+from relgauge.common.errors import InputError
+from relgauge.common.files import replacing
 from relgauge.tables.values import FORMULA, flattened
 
 _SUFFIXES = (".csv", ".tsv", ".parquet", ".jsonl", ".ndjson", ".json", ".xlsx", ".csv.gz", ".tsv.gz", ".jsonl.gz")

@@ -3,11 +3,11 @@
 import json
 from importlib import import_module
 
-from relgauge.errors import InputError
+from relgauge.common.errors import InputError
+from relgauge.common.text import tell
 from relgauge.judges.folder import is_trained
-from relgauge.judges.hardware import has_cuda
-from relgauge.judges.weights import locate, weights_identity
-from relgauge.result import tell
+from relgauge.models.devices import has_cuda
+from relgauge.models.weights import locate, weights_identity
 from relgauge.training.task import Trainer
 
 _TRAINERS = {"default": "default", "text": "text", "vlm": "vlm.fit"}

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from relgauge.common.result import Result
 from relgauge.judges.folder import level_chances
 from relgauge.judges.stretch import Stretch
-from relgauge.result import Result
 from relgauge.stats.agreement import qwk, tau_c
 from relgauge.training.calibration import cross_entropy
 

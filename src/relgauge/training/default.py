@@ -5,18 +5,18 @@ from contextlib import closing
 import numpy as np
 from numpy.typing import NDArray
 
-from relgauge.errors import InputError
+from relgauge.common.errors import InputError
+from relgauge.common.progress import Progress
+from relgauge.common.text import tell
 from relgauge.judges.batches import batches
 from relgauge.judges.default.heads import KINDS, Heads, of_kind, read_shipped, trained_logits
+from relgauge.judges.default.mean_embeddings import USUAL_SIGNALS, MeanEmbeddings
 from relgauge.judges.default.models import SIDE, SIGNALS
 from relgauge.judges.default.signals import PHOTO_ALL, PHOTO_FEW, TEXT_ALL, TEXT_FEW, Models, Signals
 from relgauge.judges.default.spec import SHIPPED_HEADS
 from relgauge.judges.default.trained import write_heads
-from relgauge.judges.default.usual import USUAL_SIGNALS, Usual
-from relgauge.judges.hardware import choose_precision
-from relgauge.judges.ordinal import Ordinal, fit_ordinal
-from relgauge.judges.progress import Progress
-from relgauge.result import tell
+from relgauge.models.devices import choose_precision
+from relgauge.stats.ordinal import Ordinal, fit_ordinal
 from relgauge.training.examples import Examples
 from relgauge.training.task import Fitted, Task
 
@@ -38,7 +38,7 @@ def fit(task: Task) -> Fitted:
     signals = signals_of(training, models)
     folds = training.table["query"].rank("dense").to_numpy() % _FOLDS
     pictured = np.isfinite(signals.photo[:, 0])
-    usual = Usual.of(signals.picture[pictured], signals.query[pictured]) if pictured.any() else None
+    usual = MeanEmbeddings.of(signals.picture[pictured], signals.query[pictured]) if pictured.any() else None
     heads: Heads = {}
     for kind in KINDS:
         rows, inputs = of_kind(kind, signals, usual)

@@ -11,16 +11,16 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from relgauge.errors import InputError
-from relgauge.judges.background import ahead
-from relgauge.judges.catalogue import Catalogue, hashed
-from relgauge.judges.fetching import ImageProblem
+from relgauge.common.background import ahead
+from relgauge.common.errors import InputError
+from relgauge.common.progress import Progress
+from relgauge.common.text import tell
+from relgauge.images.fetching import ImageProblem
+from relgauge.images.loader import Images
 from relgauge.judges.folder import spread
-from relgauge.judges.images import Images
-from relgauge.judges.progress import Progress
 from relgauge.judges.protocol import Case, JudgeSpec
 from relgauge.judges.store import LabelStore
-from relgauge.result import tell
+from relgauge.labelling.catalogue import Catalogue, hashed
 from relgauge.tables.items import text_fields
 from relgauge.tables.labels import Scale
 from relgauge.tables.source import Source

@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from relgauge.judges.hardware import choose_device
+from relgauge.models.devices import choose_device
 
 
 def are_several() -> bool:

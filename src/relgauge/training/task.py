@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from relgauge.errors import InputError
+from relgauge.common.errors import InputError
 from relgauge.training.examples import Examples
 
 

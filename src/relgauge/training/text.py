@@ -12,20 +12,20 @@ from typing import Any
 import numpy as np
 import torch
 
-from relgauge.errors import InputError
-from relgauge.files import replacing
+from relgauge.common.errors import InputError
+from relgauge.common.files import replacing
+from relgauge.common.progress import Progress
+from relgauge.common.text import tell
 from relgauge.judges.batches import batches
 from relgauge.judges.default.tokens import PairTokenizer
-from relgauge.judges.hardware import choose_precision, number_type, refuse_eight_bits
-from relgauge.judges.ordinal import fit_ordinal
-from relgauge.judges.progress import Progress
 from relgauge.judges.text.captions import Captioner
 from relgauge.judges.text.classifier import Classifier, Pair, encode
 from relgauge.judges.text.judge import batch_sizes
 from relgauge.judges.text.trained import SIDE
-from relgauge.judges.weights import locate
-from relgauge.result import tell
+from relgauge.models.devices import choose_precision, number_type, refuse_eight_bits
+from relgauge.models.weights import locate
 from relgauge.stats.arrays import Indices
+from relgauge.stats.ordinal import fit_ordinal
 from relgauge.training.calibration import cross_entropy
 from relgauge.training.examples import Examples
 from relgauge.training.task import Fitted, Task
@@ -61,7 +61,7 @@ def fit(task: Task) -> Fitted:
     classifier = Classifier(base, task.training.levels, torch.float32)
     epochs = options.epochs or (3 if len(training) <= _FEW_PAIRS else 2)
     rate = options.learning_rate or _RATE_TIMES_WIDTH / classifier.encoder.config.hidden_size
-    course = _Course(classifier, task, training, held_out, precision)
+    course = _TrainingLoop(classifier, task, training, held_out, precision)
     best_share = course.run(math.ceil(epochs * len(training) / _PAIRS_A_STEP), rate)
     classifier.save(task.folder)
     shutil.copyfile(base / "tokenizer.json", task.folder / "tokenizer.json")
@@ -79,7 +79,7 @@ def _read(examples: Examples, tokenizer: PairTokenizer, captioner: Captioner | N
     return pairs
 
 
-class _Course:
+class _TrainingLoop:
     """It leaves the classifier with the weights that did best on the held-out pairs."""
 
     def __init__(

@@ -13,9 +13,9 @@ from safetensors import safe_open
 from torch import Tensor
 from torch.nn import functional
 
-from relgauge.judges.hardware import choose_device, number_type
-from relgauge.judges.linear import frozen_linear, require_hardware
-from relgauge.judges.vlm.workers import Workers
+from relgauge.models.devices import choose_device, number_type
+from relgauge.models.linear import frozen_linear, require_hardware
+from relgauge.models.workers import Workers
 
 Member = TypeVar("Member")
 Linear = Callable[[Tensor], Tensor]

@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from relgauge.judges.default.mean_embeddings import MeanEmbeddings
 from relgauge.judges.default.signals import Signals
-from relgauge.judges.default.usual import Usual
 from relgauge.judges.folder import spread
-from relgauge.judges.ordinal import Ordinal
 from relgauge.stats.arrays import Floats, Mask
+from relgauge.stats.ordinal import Ordinal
 
 KINDS = "photo", "text", "both"
 Heads = dict[str, Ordinal]  # by the kind of item
@@ -28,7 +28,7 @@ def shipped_chances(heads: Heads, signals: Signals) -> Floats:
     return odds / odds.sum(axis=1, keepdims=True)
 
 
-def trained_logits(heads: Heads, usual: Usual | None, shipped: Heads, signals: Signals, levels: int) -> Floats:
+def trained_logits(heads: Heads, usual: MeanEmbeddings | None, shipped: Heads, signals: Signals, levels: int) -> Floats:
     """A kind of item that the labels lacked keeps the shipped heads' opinion."""
     chances = shipped_chances(shipped, signals) @ spread(np.linspace(0, 1, 5), levels)
     for kind, head in heads.items():
@@ -37,7 +37,7 @@ def trained_logits(heads: Heads, usual: Usual | None, shipped: Heads, signals: S
     return np.log(chances.clip(1e-9))
 
 
-def of_kind(kind: str, signals: Signals, usual: Usual | None) -> tuple[Mask, NDArray[np.float32]]:
+def of_kind(kind: str, signals: Signals, usual: MeanEmbeddings | None) -> tuple[Mask, NDArray[np.float32]]:
     """The pairs whose items are of this kind, and their signals. Those of `usual` come first."""
     pictured, worded = np.isfinite(signals.photo[:, 0]), np.isfinite(signals.text[:, 0])
     rows = (pictured == (kind != "text")) & (worded == (kind != "photo"))

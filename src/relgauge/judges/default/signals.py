@@ -11,9 +11,9 @@ from PIL import Image
 from relgauge.judges import overlap
 from relgauge.judges.default.models import ENGLISH_MODEL, PHOTO_MODEL, SIDE, SIGNALS, TEXT_MODEL
 from relgauge.judges.default.tokens import PairTokenizer, Tokens
-from relgauge.judges.features import Features, Thing
 from relgauge.judges.protocol import Case
-from relgauge.judges.weights import locate
+from relgauge.models.feature_cache import Features, Thing
+from relgauge.models.weights import locate
 
 if TYPE_CHECKING:
     from relgauge.judges.default.encoder import Runner

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from relgauge.judges.default.models import ENGLISH_MODEL, PHOTO_MODEL, SIDE, SIGNALS, TEXT_MODEL
-from relgauge.judges.hardware import choose_precision
 from relgauge.judges.protocol import Judge, JudgeSpec
+from relgauge.models.devices import choose_precision
 
 SHIPPED_HEADS = Path(__file__).with_name("heads.json")
 

@@ -10,12 +10,12 @@ import torch
 from PIL import Image
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
-from relgauge.judges.features import Features
-from relgauge.judges.hardware import choose_device, number_type
 from relgauge.judges.protocol import Case
 from relgauge.judges.text.trained import SIDE
 from relgauge.judges.vlm.loading import loading
-from relgauge.judges.weights import weights_identity
+from relgauge.models.devices import choose_device, number_type
+from relgauge.models.feature_cache import Features
+from relgauge.models.weights import weights_identity
 
 _REQUEST = "Describe this image in one short sentence."
 _MOST_TOKENS = 28

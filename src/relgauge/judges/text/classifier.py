@@ -13,11 +13,11 @@ from transformers import AutoConfig, AutoModelForSequenceClassification
 
 from relgauge.judges import overlap
 from relgauge.judges.default.tokens import PairTokenizer
-from relgauge.judges.hardware import choose_device
-from relgauge.judges.ordinal import LEAST_CHANCE, Ordinal
 from relgauge.judges.protocol import Case
 from relgauge.judges.text.trained import HEAD
 from relgauge.judges.vlm.loading import loading
+from relgauge.models.devices import choose_device
+from relgauge.stats.ordinal import LEAST_CHANCE, Ordinal
 
 _PAIRS_A_PASS = 32
 

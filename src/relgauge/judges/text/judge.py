@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 
 from relgauge.judges.default.tokens import PairTokenizer
 from relgauge.judges.folder import Manifest
-from relgauge.judges.hardware import choose_device, number_type
 from relgauge.judges.overlap import text_pairs
 from relgauge.judges.protocol import Case
 from relgauge.judges.text.captions import Captioner
 from relgauge.judges.text.classifier import Classifier, encode
-from relgauge.judges.weights import locate
+from relgauge.models.devices import choose_device, number_type
+from relgauge.models.weights import locate
 
 
 def batch_sizes() -> tuple[int, int]:

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from relgauge.judges.folder import Manifest
-from relgauge.judges.hardware import choose_precision, refuse_eight_bits
 from relgauge.judges.protocol import Judge, JudgeSpec
-from relgauge.judges.weights import weights_identity
+from relgauge.models.devices import choose_precision, refuse_eight_bits
+from relgauge.models.weights import weights_identity
 
 HEAD = "head.safetensors"
 SIDE = 512

@@ -12,7 +12,7 @@ from PIL import Image
 from torch import Tensor, nn
 from torch.nn import functional
 
-from relgauge.judges.background import ahead
+from relgauge.common.background import ahead
 from relgauge.judges.vlm.spec import Setup
 
 

@@ -7,13 +7,13 @@ from numpy.typing import NDArray
 from PIL.Image import Image
 
 from relgauge.judges.folder import grade_chances
-from relgauge.judges.hardware import choose_device, refuse_eight_bits
-from relgauge.judges.linear import require_hardware
 from relgauge.judges.protocol import Case
 from relgauge.judges.vlm.loading import load_model, load_reader
 from relgauge.judges.vlm.packed import PackedScorer
 from relgauge.judges.vlm.spec import Setup
 from relgauge.judges.vlm.unshared import UnsharedScorer
+from relgauge.models.devices import choose_device, refuse_eight_bits
+from relgauge.models.linear import require_hardware
 
 
 class VlmJudge:

@@ -9,8 +9,8 @@ from torch.nn import functional
 from torch.nn.attention.varlen import varlen_attn
 from transformers import AttentionInterface
 
-from relgauge.judges.linear import frozen_linear, is_packable
 from relgauge.judges.vlm.attention import has_flash
+from relgauge.models.linear import frozen_linear, is_packable
 
 _ATTENTION = "relgauge_cpu"
 _SHIFT = 45.0

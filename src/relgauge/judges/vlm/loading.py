@@ -11,11 +11,11 @@ from safetensors.torch import load_file
 from transformers import AutoModelForImageTextToText, AutoTokenizer
 from transformers.utils import logging
 
-from relgauge.errors import InputError
-from relgauge.judges.hardware import choose_device, number_type
+from relgauge.common.errors import InputError
 from relgauge.judges.vlm.families import family_of
 from relgauge.judges.vlm.reader import Reader
 from relgauge.judges.vlm.spec import Setup
+from relgauge.models.devices import choose_device, number_type
 
 
 @contextmanager

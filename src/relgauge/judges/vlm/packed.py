@@ -9,11 +9,11 @@ from PIL.Image import Image
 
 from relgauge.judges.protocol import Case
 from relgauge.judges.vlm import kernels
+from relgauge.judges.vlm.batch_limits import BatchLimits
 from relgauge.judges.vlm.packing import Branch, bundles
 from relgauge.judges.vlm.pictures import Pictures
 from relgauge.judges.vlm.reader import Reader
-from relgauge.judges.vlm.room import Room
-from relgauge.judges.vlm.workers import Workers
+from relgauge.models.workers import Workers
 
 _BATCH_OPERATIONS = {"cpu": 2e12, "cuda": 5e14}  # about five seconds of one worker, in 16 bits
 
@@ -24,7 +24,7 @@ class PackedScorer:
         self._device = family.model.device.type
         self._workers = Workers(family.model.device)
         self.batch_pairs = self._batch_pairs()
-        self.room = Room.on(family.model.device, family.language.config, training=False)
+        self.room = BatchLimits.on(family.model.device, family.language.config, training=False)
         self.pictures = Pictures(family, self.room)
         with torch.no_grad():  # before any rounding to eight bits: a prompt's first tokens have the most extreme states
             self._trunk = reader.read_trunk()

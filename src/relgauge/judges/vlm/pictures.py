@@ -8,8 +8,8 @@ from concurrent.futures import Executor, Future
 from PIL.Image import Image
 from torch import Tensor
 
+from relgauge.judges.vlm.batch_limits import BatchLimits
 from relgauge.judges.vlm.families import Family
-from relgauge.judges.vlm.room import Room
 
 KEPT_BYTES = 256 * 2**20
 
@@ -17,7 +17,7 @@ KEPT_BYTES = 256 * 2**20
 class Pictures:
     """Keeps the latest features, for an item that comes back under another query and for items that share a photo."""
 
-    def __init__(self, family: Family, room: Room) -> None:
+    def __init__(self, family: Family, room: BatchLimits) -> None:
         self._family, self._room = family, room
         self._kept: OrderedDict[bytes, Tensor] = OrderedDict()
         self._kept_bytes = 0

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from relgauge.errors import InputError
-from relgauge.judges.protocol import Fields
+from relgauge.common.errors import InputError
+from relgauge.common.text import Fields
 from relgauge.judges.vlm.wording import Wording
 
 GUIDELINE_TOKENS = 3000

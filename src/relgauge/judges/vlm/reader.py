@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from relgauge.judges.protocol import Fields
+from relgauge.common.text import Fields
 from relgauge.judges.vlm.attention import Memory
 from relgauge.judges.vlm.decoder import decode
 from relgauge.judges.vlm.families import Family

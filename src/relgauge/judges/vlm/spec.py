@@ -4,11 +4,11 @@ import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from relgauge.errors import InputError
-from relgauge.judges.hardware import choose_precision
+from relgauge.common.errors import InputError
 from relgauge.judges.protocol import Judge, JudgeSpec
 from relgauge.judges.vlm.wording import Wording
-from relgauge.judges.weights import locate, weights_identity
+from relgauge.models.devices import choose_precision
+from relgauge.models.weights import locate, weights_identity
 
 PROMPT_VERSION = 1  # raise it when the prompt's layout, the cutting of text or the resizing of pictures changes
 DEFAULT_IMAGE_SIZE = 512

@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from relgauge.errors import InputError
+from relgauge.common.errors import InputError
 from relgauge.judges.folder import Manifest
-from relgauge.judges.hardware import choose_precision
 from relgauge.judges.protocol import JudgeSpec
 from relgauge.judges.vlm.spec import Setup, Tuning, spec_of
 from relgauge.judges.vlm.wording import Wording
-from relgauge.judges.weights import locate
+from relgauge.models.devices import choose_precision
+from relgauge.models.weights import locate
 
 HEAD = Path("head", "rows.safetensors")  # the label tokens' rows of the output matrix
 ADAPTER = "adapter_model.safetensors"  # as PEFT writes it

@@ -7,7 +7,7 @@ from peft import LoraConfig, get_peft_model
 from peft.tuners.lora import LoraLayer
 from torch import Tensor
 
-from relgauge.judges.linear import frozen_linear, is_packable
+from relgauge.models.linear import frozen_linear, is_packable
 
 RANK, SCALE = 16, 2.0
 

@@ -8,20 +8,20 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from relgauge.errors import InputError
-from relgauge.judges.hardware import choose_precision
+from relgauge.common.errors import InputError
 from relgauge.judges.vlm.loading import load_model, load_reader
 from relgauge.judges.vlm.reader import Reader
 from relgauge.judges.vlm.spec import Setup, choose_image_size
 from relgauge.judges.vlm.trained import OWN_BASE
 from relgauge.judges.vlm.wording import FOR_TRAINING
-from relgauge.judges.weights import locate, model_files
+from relgauge.models.devices import choose_precision
+from relgauge.models.weights import locate, model_files
 from relgauge.training import processes
 from relgauge.training.examples import Examples
 from relgauge.training.task import Fitted, Options, Task
 from relgauge.training.vlm import adapters, teacher
-from relgauge.training.vlm.course import Course, Recipe
-from relgauge.training.vlm.lessons import Lessons
+from relgauge.training.vlm.items import TrainingItems
+from relgauge.training.vlm.loop import Recipe, TrainingLoop
 from relgauge.training.vlm.student import Student
 
 _SMALL_MODEL = 1024  # the widest language model that gets a teacher and the higher learning rate
@@ -51,13 +51,13 @@ def _fit(task: Task) -> Fitted:
     reader.family.model.name_or_path = options.base  # PEFT records it, and a path in the hub's cache is of no use
     torch.manual_seed(options.seed)  # the adapters' first values, which all processes must share
     student = Student(reader, task.training.levels, setup.precision, full=options.full)
-    training, held_out = (Lessons(reader, part, task.scratch / "features") for part in (examples, task.held_out))
+    training, held_out = (TrainingItems(reader, part, task.scratch / "features") for part in (examples, task.held_out))
     for lessons in (held_out, training):
         lessons.keep_features(student.workers, student.room, state)
         state.wait_for_everyone()
     rate = options.learning_rate or (4e-4 if is_small else 1e-4) / (10 if options.full else 1)
     recipe = Recipe(epochs, rate, pairs_a_step(pairs + (len(examples) - pairs) / math.ceil(epochs)), options.seed)
-    course = Course(student, training, held_out, recipe, task.scratch)
+    course = TrainingLoop(student, training, held_out, recipe, task.scratch)
     best = course.run()
     is_local = Path(options.base).expanduser().is_dir()
     if state.is_main_process:

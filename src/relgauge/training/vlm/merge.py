@@ -20,7 +20,7 @@ from relgauge.judges.folder import MANIFEST, PAIRS, read_manifest
 from relgauge.judges.vlm.loading import load_model, loading
 from relgauge.judges.vlm.trained import HEAD, trained_setup
 from relgauge.judges.vlm.wording import Wording
-from relgauge.judges.weights import model_files
+from relgauge.models.weights import model_files
 
 _NEVER = -100.0  # the logit of every token that is no grade
 _OLD_TEMPLATE, _TEMPLATE = "chat_template.json", "chat_template.jinja"

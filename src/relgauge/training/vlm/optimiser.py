@@ -8,8 +8,8 @@ from accelerate.utils import reduce
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from relgauge.errors import InputError
-from relgauge.files import replacing
+from relgauge.common.errors import InputError
+from relgauge.common.files import replacing
 
 _WARM_UP = 0.06
 _LONGEST_GRADIENT = 1.0

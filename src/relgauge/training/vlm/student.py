@@ -9,12 +9,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from relgauge.judges.vlm import kernels
+from relgauge.judges.vlm.batch_limits import BatchLimits
 from relgauge.judges.vlm.reader import Reader
-from relgauge.judges.vlm.room import Room
 from relgauge.judges.vlm.trained import HEAD, LAYERS
-from relgauge.judges.vlm.workers import Workers
+from relgauge.models.workers import Workers
 from relgauge.training.vlm.adapters import add_adapters
-from relgauge.training.vlm.lessons import Lesson
+from relgauge.training.vlm.items import TrainingItem
 
 
 class Student:
@@ -30,10 +30,10 @@ class Student:
         self.head = nn.Parameter(reader.head.new_zeros(levels, reader.head.shape[1]))
         self.weights: list[Tensor] = [*self._named.values(), self.head]
         self.workers = Workers(self.device)
-        self.room = Room.on(self.device, family.language.config, training=True)
+        self.room = BatchLimits.on(self.device, family.language.config, training=True)
         kernels.speed_up_vision(family.vision, precision)
 
-    def states(self, lessons: Sequence[Lesson]) -> tuple[Tensor, Tensor]:
+    def states(self, lessons: Sequence[TrainingItem]) -> tuple[Tensor, Tensor]:
         """The lessons' rows, and for each the state whose product with the head is its logits."""
 
         def attempt() -> tuple[Tensor, Tensor]:
@@ -44,7 +44,7 @@ class Student:
 
         return self.room.run(attempt)
 
-    def learn(self, lessons: Sequence[Lesson], gradients: Sequence[Tensor]) -> float:
+    def learn(self, lessons: Sequence[TrainingItem], gradients: Sequence[Tensor]) -> float:
         """Set `gradients` to those of the lessons' summed cross-entropy, and return that sum."""
 
         def attempt() -> float:
@@ -66,13 +66,13 @@ class Student:
         else:
             self._adapted.save_pretrained(folder, save_embedding_layers=False)
 
-    def _gradients(self, pack: Sequence[Lesson]) -> tuple[float, Sequence[Tensor]]:
+    def _gradients(self, pack: Sequence[TrainingItem]) -> tuple[float, Sequence[Tensor]]:
         with torch.enable_grad():
             targets = torch.cat([lesson.targets for lesson in pack]).to(self.device)
             loss = functional.cross_entropy(self._states(pack) @ self.head.T, targets, reduction="sum")
             return loss.item(), torch.autograd.grad(loss, self.weights)
 
-    def _states(self, pack: Sequence[Lesson]) -> Tensor:
+    def _states(self, pack: Sequence[TrainingItem]) -> Tensor:
         pictures = [lesson.picture for lesson in pack if lesson.picture is not None]
         unseen = [picture for picture in pictures if not isinstance(picture, Tensor)]
         size = self.room.pictures
@@ -80,10 +80,10 @@ class Student:
         features = [picture.to(self.device) if isinstance(picture, Tensor) else next(new) for picture in pictures]
         return self.reader.states([lesson.branch for lesson in pack], features, recompute=self.room.recompute)
 
-    def _packs(self, lessons: Sequence[Lesson]) -> list[list[Lesson]]:
+    def _packs(self, lessons: Sequence[TrainingItem]) -> list[list[TrainingItem]]:
         """Of about equal length, and as many for each worker, so that none waits for another."""
         rounds = -(-sum(len(lesson.branch) for lesson in lessons) // (self.room.tokens * self.workers.count))
-        packs: list[list[Lesson]] = [[] for _ in range(min(rounds * self.workers.count, len(lessons)))]
+        packs: list[list[TrainingItem]] = [[] for _ in range(min(rounds * self.workers.count, len(lessons)))]
         lengths = [0] * len(packs)
         for lesson in sorted(lessons, key=lambda lesson: -len(lesson.branch)):
             shortest = lengths.index(min(lengths))

@@ -15,17 +15,17 @@ from numpy.typing import NDArray
 from scipy.linalg import inv
 from sklearn.preprocessing import normalize
 
-from relgauge.files import replacing
+from relgauge.common.files import replacing
+from relgauge.common.progress import Progress
+from relgauge.common.text import tell
 from relgauge.judges.batches import batches
 from relgauge.judges.default.encoder import Runner
+from relgauge.judges.default.mean_embeddings import MeanEmbeddings
 from relgauge.judges.default.models import PHOTO_MODEL, SIDE
 from relgauge.judges.default.photo_model import PhotoModel
 from relgauge.judges.default.signals import as_seen
-from relgauge.judges.default.usual import Usual
-from relgauge.judges.ordinal import Ordinal, fit_ordinal
-from relgauge.judges.progress import Progress
-from relgauge.judges.weights import locate
-from relgauge.result import tell
+from relgauge.models.weights import locate
+from relgauge.stats.ordinal import Ordinal, fit_ordinal
 from relgauge.training.examples import Examples
 
 PAIRS_TO_TEACH = range(200, 10_000)  # with fewer its own fit is loose, and with more the labels suffice
@@ -62,7 +62,7 @@ def practice(
     """`pictures` has a row for each item, and `words` one for each of `queries`."""
     items, numbers = examples.table.partition_by("key"), {query: number for number, query in enumerate(queries)}
     labelled = [[numbers[query] for query in item["query"]] for item in items]
-    usual = Usual.of(pictures, words)
+    usual = MeanEmbeddings.of(pictures, words)
     own_pictures, own_words = usual.own(pictures, words)
 
     def signals(picture: int, asked: NDArray | list[int]) -> NDArray:

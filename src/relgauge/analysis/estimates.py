@@ -1,0 +1,158 @@
+"""From measures to the figures, the segments and the verdict."""
+
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+import polars as pl
+
+from relgauge.analysis.results import Comparison, Gaps, Heaviest, Segment
+from relgauge.analysis.sentences import headline, notes
+from relgauge.experiment.experiment import Experiment, indices
+from relgauge.labelling.budget import Graded
+from relgauge.labelling.problems import count_problems
+from relgauge.stats.arrays import ZERO, Floats, sum_by
+from relgauge.stats.budget import Draw
+from relgauge.stats.effect import PASSING, benjamini_hochberg, effect
+from relgauge.stats.estimator import ALPHA
+from relgauge.stats.measures import Measures
+from relgauge.stats.rankings import Rankings
+
+Concluded = TypeVar("Concluded", bound=Comparison)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    experiment: Experiment
+    rankings: Rankings
+    measures: Measures
+    draw: Draw | None = None
+
+    def figures(self, margin: float, alpha: float, *, has_level: bool = True) -> dict[str, Any]:
+        """The fields of a Comparison that follow from the measures."""
+        experiment = self.experiment
+        found = effect(experiment.design, self.rankings, self.measures, alpha)
+        same = ("delta", "se", "ci_low", "ci_high", "measured_low", "measured_high", "p_value")
+        return {name: getattr(found, name) for name in (*same, "lift", "lift_low", "lift_high", "mde")} | {
+            "verdict": found.verdict(margin),
+            "control": found.control if has_level else None,
+            "treatment": found.control + found.delta if has_level else None,
+            "margin": margin,
+            "confidence": 1 - alpha,
+            "k": experiment.k,
+            "weighting": experiment.weighting,
+            "queries": experiment.queries.height,
+            "draws": int(experiment.design.repeats.sum()),
+            "observations": self._observations(),
+            "level_guessed": has_level and self.measures.level_guessed,
+            "pairs": experiment.pairs.height,
+            "pairs_moved": int(experiment.rankings.without_half_absent().moved_pairs.sum()),
+            "segments": self.segments(),
+            "heaviest": self._heaviest(),
+            # `finish` settles these.
+            "passed": False,
+            "headline": "",
+            "notes": [],
+        }
+
+    def _observations(self) -> int:
+        """The scarcest of draws, an arm's lists and labelled swaps."""
+        counts = [self.experiment.design.repeats.sum()]
+        if self.rankings.lists is not None:
+            counts += filter(None, self.rankings.lists.sum(axis=1))
+        if self.draw is not None and not (drawn := self.draw.drawn[~self.draw.swaps.level]).all():
+            counts.append(drawn.sum())
+        return int(min(counts))
+
+    def segments(self) -> list[Segment]:
+        design, segments = self.experiment.design, []
+        volume = design.weight * design.repeats
+        for names in self.experiment.segments:
+            groups = names.to_frame("name").with_row_index("rows").group_by("name").agg("rows").sort("name")
+            for name, members in zip(groups["name"], groups["rows"], strict=True):
+                rows = indices(members)
+                found = effect(design, self.rankings, self.measures, rows=rows)
+                shown = ("delta", "ci_low", "ci_high", "lift", "lift_low", "lift_high")
+                segments.append(
+                    Segment(
+                        dimension=names.name,
+                        name=name,
+                        queries=len(np.unique(design.query[rows])),
+                        share=float(volume[rows].sum() / volume.sum()),
+                        **{field: getattr(found, field) for field in shown},
+                        p_value=found.conservative_p_value,
+                        q_value=1.0,
+                        harmed=False,
+                    )
+                )
+        return segments
+
+    def _heaviest(self) -> Heaviest | None:
+        if self.experiment.weighting == "equal":
+            return None
+        shares = self.experiment.shares
+        changes = np.abs(shares * self.measures.delta.point.value) * ~self.rankings.absent
+        query = int(shares.argmax())
+        part = changes[query] / changes.sum() if changes.sum() > ZERO else 0.0
+        return Heaviest(self.experiment.names["query"][query], float(shares[query]), float(part))
+
+
+def finish(results: list[Concluded]) -> list[Concluded]:
+    """Benjamini-Hochberg over every segment of every treatment, then what each passes and says."""
+    p_values = np.array([segment.p_value for result in results for segment in result.segments])
+    q_values = iter(benjamini_hochberg(p_values).tolist())
+    finished = []
+    for result in results:
+        segments = [replace(segment, q_value=next(q_values)) for segment in result.segments]
+        segments = [
+            replace(segment, harmed=segment.q_value < ALPHA and (segment.lift or 0) < -result.margin)
+            for segment in segments
+        ]
+        withheld = result.withheld if result.verdict in PASSING else None
+        verdict = "inconclusive" if withheld else result.verdict
+        passed = verdict in PASSING and not any(segment.harmed for segment in segments)
+        result = replace(result, segments=segments, verdict=verdict, withheld=withheld, passed=passed)
+        finished.append(replace(result, headline=headline(result), notes=notes(result)))
+    return finished
+
+
+def count_gaps(experiment: Experiment, labels: pl.DataFrame, unlabelled: str) -> Gaps:
+    problems = count_problems(labels)
+    gone = experiment.slots.filter(pl.col("pair").is_in(labels.filter("image_gone")["pair"].cast(pl.UInt32).implode()))
+    in_control, in_treatment = (gone.filter(pl.col("treated") == arm)["pair"].n_unique() for arm in (False, True))
+    return Gaps(unlabelled, sum(problems.values()), problems, in_control, in_treatment)
+
+
+def per_query_table(graded: Graded) -> pl.DataFrame:
+    """Each query's scores where every label that they need is known, and the bounds of its change in any case."""
+    # A budget's measures are estimates. Here a pair that it did not draw is simply unknown.
+    whole = graded if graded.draw is None else replace(graded, draw=None)
+    experiment, grades, rankings, measures = whole.experiment, whole.grades, whole.rankings, whole.measures
+    unknown, query = np.isnan(grades)[rankings.pair], rankings.match_query[rankings.match]
+
+    def where_known(values: Floats, weights: Floats, absent: np.ndarray) -> pl.Series:
+        lacking = absent | (sum_by(query, unknown * np.abs(weights), rankings.queries) > 0)
+        return pl.Series(np.where(lacking, np.nan, values)).fill_nan(None)
+
+    level, delta = measures.level.point.value, measures.delta.point.value
+    figures = pl.DataFrame(
+        {
+            "share": experiment.shares,
+            "control": where_known(level, rankings.control, rankings.lacks_control),
+            "treatment": where_known(level + delta, rankings.treatment, rankings.lacks_treatment),
+            "delta": where_known(delta, rankings.moves, rankings.absent),
+            "delta_low": measures.delta.low.value,
+            "delta_high": measures.delta.high.value,
+            "absent_from": pl.Series([None, "control", "treatment", "both"]).gather(
+                rankings.lacks_control + 2 * rankings.lacks_treatment
+            ),
+        }
+    )
+    segments = experiment.query_segments.drop(*experiment.names.columns, *figures.columns, strict=False)
+    return experiment.names.hstack([*segments, *figures])
+
+
+def labels_table(experiment: Experiment, labels: pl.DataFrame) -> pl.DataFrame:
+    """The labels that were asked for, as a table that --labels reads."""
+    named = experiment.named_pairs(indices(labels["pair"]))
+    return named.hstack(labels.drop("pair", "grade", "image_gone", "new"))

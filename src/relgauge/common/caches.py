@@ -1,0 +1,73 @@
+"""The files in the home folder that can be made again, and the limit on their size."""
+
+import math
+import os
+import re
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from relgauge.common.errors import InputError
+from relgauge.common.files import home
+
+LIMIT = "RELGAUGE_CACHE_GB"
+FEATURES_SHARE = 0.1  # of the limit; the folders share the rest
+FOLDERS = {"images": "images-v1", "shown": "shown", "collect": "collect", "model notes": "models-v1"}
+_IN_USE_SECONDS = 86_400  # a run may have checked such an image and not yet judged it, or may resume such a `collect`
+_TRIM_SECONDS = 3600
+_LAST_TRIM = "trimmed"
+# RELGAUGE_HOME may hold a user's own files, even in folders of these names. Ours, and their drafts, are hashes.
+_OURS = re.compile(r"(\.[0-9a-f]{8}\.)?([0-9a-f]{64}|[0-9a-f]{32}\.jsonl|[0-9a-f]{12}\.png)")
+
+
+class Cached(NamedTuple):
+    used: float
+    size: int
+    path: str
+
+
+def limit_bytes() -> float:
+    asked = os.environ.get(LIMIT, "").strip() or "10"
+    with suppress(ValueError):
+        if 0 <= float(asked) < math.inf:
+            return float(asked) * 1e9
+    raise InputError(f"{LIMIT} takes a number of gigabytes, such as 10, not {asked!r}")
+
+
+def cached(kind: str) -> list[Cached]:
+    files = []
+    for folder, _, names in os.walk(home() / FOLDERS[kind]):
+        for name in filter(_OURS.fullmatch, names):
+            with suppress(FileNotFoundError):  # another run is trimming too
+                status = os.stat(path := f"{folder}/{name}")  # noqa: PTH116 (there may be a million)
+                files.append(Cached(status.st_mtime, status.st_size, path))
+    return files
+
+
+def trim_if_due(limit: float, bytes_added: int) -> None:
+    """Drop what was used longest ago, down to the limit. That means listing every file, so most runs skip it."""
+    mark = home() / FOLDERS["model notes"] / _LAST_TRIM
+    if bytes_added <= limit / 100 and mark.exists() and mark.stat().st_mtime > time.time() - _TRIM_SECONDS:
+        return
+    mark.parent.mkdir(exist_ok=True)
+    mark.touch()
+    files = sorted(file for kind in FOLDERS for file in cached(kind))
+    excess = sum(file.size for file in files) - limit * (1 - FEATURES_SHARE)
+    for file in files:
+        if excess <= 0 or _may_be_in_use(file):
+            break
+        Path(file.path).unlink(missing_ok=True)
+        excess -= file.size
+
+
+def empty() -> None:
+    for kind in FOLDERS:
+        for file in cached(kind):
+            is_work_in_hand = kind == "collect" or Path(file.path).name.startswith(".")
+            if not (is_work_in_hand and _may_be_in_use(file)):
+                Path(file.path).unlink(missing_ok=True)
+
+
+def _may_be_in_use(file: Cached) -> bool:
+    return file.used > time.time() - _IN_USE_SECONDS

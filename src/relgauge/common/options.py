@@ -1,0 +1,42 @@
+"""Checks of the options that several commands take."""
+
+from numbers import Integral
+from typing import Any
+
+from relgauge.common.errors import InputError
+
+RAY_HELP = "spread judging with Ray: local (a worker a GPU), a number of workers, or a cluster: auto or its address"
+# Typed text may be a percentage without its sign. A number from Python is less likely to be one.
+_LARGEST_BARE_TEXT, _LARGEST_BARE_NUMBER = 0.02, 0.2
+
+
+def fraction(value: str | float, option: str, *, zero: bool = False) -> float:
+    """ "0.5%" and 0.005 are one value. A bare 0.5 could be either, and read wrongly it would pass any harm."""
+    text = str(value).strip()
+    try:
+        number = float(text.removesuffix("%"))
+    except ValueError:
+        raise InputError(f"{option} takes a percentage such as 0.5%, not {text!r}") from None
+    if not text.endswith("%") and number > (_LARGEST_BARE_TEXT if isinstance(value, str) else _LARGEST_BARE_NUMBER):
+        raise InputError(f"{option} {text} could be {text}% or {100 * number:g}%: write it with its % sign")
+    number /= 100 if text.endswith("%") else 1
+    if not (0 < number < 1 or (zero and number == 0)):
+        raise InputError(f"{option} must lie between 0% and 100%, not {text}")
+    return number
+
+
+def whole(value: Any, option: str, least: int, most: int | None = None) -> int:
+    if not isinstance(value, Integral) or int(value) < least or (most is not None and int(value) > most):
+        limits = f"of {least:,} or more" if most is None else f"from {least:,} to {most:,}"
+        raise InputError(f"{option} takes a whole number {limits}, not {value!r}")
+    return int(value)
+
+
+def one_of(value: str, option: str, *choices: str) -> None:
+    if value not in choices:
+        raise InputError(f"{option} takes {', '.join(choices[:-1])} or {choices[-1]}, not {value!r}")
+
+
+def not_both(**given: Any) -> None:
+    if all(value is not None for value in given.values()):
+        raise InputError("give " + " or ".join(f"--{name}" for name in given) + ", not both")

@@ -1,0 +1,47 @@
+"""Text for the terminal."""
+
+import re
+import sys
+import textwrap
+from collections.abc import Mapping, Sequence
+
+Fields = Mapping[str, Sequence[str]]
+"""An item's text: column name to its values (one for a plain column, several for a list). Empty ones are left out."""
+
+WIDTH = 100
+# Escape codes and bidirectional overrides in users' text would otherwise rewrite the screen.
+_CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def tell(message: str) -> None:
+    """Progress goes to standard error, so that standard output holds the result alone."""
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+def paragraph(text: str, bullet: str = "") -> str:
+    return textwrap.fill(
+        text,
+        WIDTH,
+        initial_indent=bullet,
+        subsequent_indent=" " * len(bullet),
+        break_on_hyphens=False,
+        break_long_words=False,
+    )
+
+
+def table(rows: Sequence[Sequence[str]], *, left: int = 1) -> str:
+    """Columns after the first `left` are set to the right."""
+    cells = [[printable(cell).replace("\n", " ") for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    aligned = (
+        [
+            cell.ljust(width) if place < left else cell.rjust(width)
+            for place, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ]
+        for row in cells
+    )
+    return "\n".join(("  " + "  ".join(row)).rstrip() for row in aligned)

@@ -1,0 +1,1 @@
+"""Fetching, decoding and caching items' images."""

@@ -1,0 +1,118 @@
+"""Items' images, from paths and URLs: which bytes each one holds now, and the picture in them."""
+
+import base64
+import hashlib
+import os
+import stat
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from relgauge.common import caches
+from relgauge.common.files import home, replacing
+from relgauge.images.fetching import MAX_BYTES, TOO_MANY_BYTES, Fetcher, ImageProblem, is_url
+from relgauge.images.versions import ImageVersion
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+DECODING = 1  # part of every label's key: raise it when `decoding.decode` gives other pixels
+_SETTLED_NANOSECONDS = 3 * 10**9
+
+
+class Images:
+    """Safe to call from many threads. What cannot be had raises `ImageProblem`."""
+
+    def __init__(self, headers: Sequence[str] = ()) -> None:
+        self.fetcher = Fetcher(headers)
+        self._cache = home() / caches.FOLDERS["images"]
+        self._limit, self._bytes_added = caches.limit_bytes(), 0
+
+    def close(self) -> None:
+        self.fetcher.close()
+        caches.trim_if_due(self._limit, self._bytes_added)
+
+    def look(self, reference: str, last: ImageVersion | None = None) -> ImageVersion:
+        """Which bytes the image holds now. They are read again only if the last sighting's stamp no longer holds."""
+        if reference.startswith("data:"):
+            return ImageVersion(_digest(_inline(reference)), None)
+        if not is_url(reference):
+            if "://" in reference:
+                raise ImageProblem("the image is on object storage: give an http(s) address, or a local copy")
+            stamp = _file_stamp(Path(reference))
+            if last and stamp and last.stamp == stamp:
+                return last
+            return ImageVersion(_digest(_read(Path(reference))), stamp)
+        if last and not self.is_cached(last):
+            last = None
+        data, stamp = self.fetcher.get(reference, last.stamp if last else None)
+        if data is None and last:
+            with suppress(FileNotFoundError):
+                os.utime(self._copy(last.digest))
+            return last
+        sighting = ImageVersion(_digest(data or b""), stamp)
+        with replacing(self._copy(sighting.digest)) as draft:
+            draft.write_bytes(data or b"")
+        self._bytes_added += len(data or b"")
+        return sighting
+
+    def is_cached(self, sighting: ImageVersion) -> bool:
+        return self._copy(sighting.digest).exists()
+
+    def picture(self, reference: str, digest: str, size: int) -> "Image":
+        """The picture in exactly the bytes that `look` saw, so that no label is stored under another image's key."""
+        from relgauge.images.decoding import decode
+
+        if reference.startswith("data:"):
+            return decode(_inline(reference), size)
+        data = _read(self._copy(digest) if is_url(reference) else Path(reference))
+        if _digest(data) != digest:
+            self._copy(digest).unlink(missing_ok=True)
+            raise ImageProblem("the image changed during the run")
+        return decode(data, size)
+
+    def load(self, reference: str, size: int) -> "Image":
+        """`look`, then `picture`."""
+        return self.picture(reference, self.look(reference).digest, size)
+
+    def _copy(self, digest: str) -> Path:
+        return self._cache / digest[:2] / digest
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def _inline(reference: str) -> bytes:
+    try:
+        return base64.b64decode(reference.partition(";base64,")[2])
+    except ValueError:
+        raise ImageProblem("the image's data: URL is not base64") from None
+
+
+def _file_stamp(path: Path) -> str | None:
+    try:
+        status = path.stat()
+    except (OSError, ValueError) as error:
+        raise _unreadable(error) from None
+    if not stat.S_ISREG(status.st_mode):
+        raise ImageProblem("the image's path is not a file")
+    if status.st_size > MAX_BYTES:
+        raise ImageProblem(TOO_MANY_BYTES)
+    # File times are coarse, so a second edit of a fresh file could keep them.
+    if time.time_ns() - max(status.st_mtime_ns, status.st_ctime_ns) < _SETTLED_NANOSECONDS:
+        return None
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise _unreadable(error) from None
+
+
+def _unreadable(error: Exception) -> ImageProblem:
+    return ImageProblem(f"the image's file cannot be read ({getattr(error, 'strerror', None) or error})")

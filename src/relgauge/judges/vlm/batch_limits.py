@@ -1,0 +1,56 @@
+"""How much goes through the model at once: from the GPU's free memory, and less each time that runs out."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+
+from relgauge.common.errors import InputError
+
+Outcome = TypeVar("Outcome")
+
+_CPU_TOKENS = {False: 256, True: 1152}  # in scoring and in training: more would no longer be faster
+_FEWEST_TOKENS, _MOST_TOKENS = 256, 16_384
+_TOKENS_A_PICTURE = 512
+
+
+class BatchLimits:
+    def __init__(self, tokens: int, pictures: int, *, training: bool) -> None:
+        self.tokens, self.pictures, self._training = tokens, pictures, training
+        self.recompute = False  # whether training keeps each layer's input alone, and works out the rest again
+
+    @classmethod
+    def on(cls, device: torch.device, config: Any, *, training: bool) -> "BatchLimits":
+        if device.type == "cpu":
+            return cls(_CPU_TOKENS[training], 1, training=training)
+        return cls.within(torch.cuda.mem_get_info(device)[0], config, training=training)
+
+    @classmethod
+    def within(cls, free_bytes: int, config: Any, *, training: bool) -> "BatchLimits":
+        """A power of two, so that a little more or less free memory gives the same batches."""
+        a_layer = 8 * config.intermediate_size + 40 * config.hidden_size
+        a_token = a_layer * (config.num_hidden_layers if training else 4)
+        fitting = min(max(int(0.7 * free_bytes / a_token), _FEWEST_TOKENS), _MOST_TOKENS)
+        tokens = 2 ** (fitting.bit_length() - 1)
+        return cls(tokens, max(1, tokens // _TOKENS_A_PICTURE), training=training)
+
+    def run(self, work: Callable[[], Outcome]) -> Outcome:
+        """`work` reads this room's sizes, and starts afresh on each call."""
+        while True:
+            try:
+                return work()
+            except torch.OutOfMemoryError:
+                pass  # leaving the handler frees the tensors that the traceback holds
+            torch.cuda.empty_cache()
+            self._shrink()
+
+    def _shrink(self) -> None:
+        if self.tokens > _FEWEST_TOKENS:
+            self.tokens, self.pictures = self.tokens // 2, max(1, self.pictures // 2)
+        elif self._training and not self.recompute:
+            self.recompute = True
+        else:
+            raise InputError(
+                "the GPU has too little free memory for even one item: "
+                "stop other programs on it, or choose a smaller model or --image-size"
+            )

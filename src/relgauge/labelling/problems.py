@@ -1,0 +1,23 @@
+"""Why pairs got no label."""
+
+import polars as pl
+
+from relgauge.common.errors import InputError
+
+
+def require_labels(labels: pl.DataFrame) -> None:
+    """A table from `Labeller.label` with almost no label means the wrong files, not a few missing labels."""
+    problems = count_problems(labels)
+    if problems and sum(problems.values()) >= 0.99 * labels.height:
+        problem = next(iter(problems))
+        example = labels.filter(pl.col("problem") == problem)["item_id"][0]
+        raise InputError(
+            f"{sum(problems.values()):,} of the {labels.height:,} pairs cannot be judged. For {problems[problem]:,} of "
+            f"them, such as the item {example!r}, {problem}. Check the items table and its images, then run again"
+        )
+
+
+def count_problems(labels: pl.DataFrame) -> dict[str, int]:
+    """Each problem with its number of pairs, the commonest first."""
+    counts = labels["problem"].drop_nulls().value_counts()
+    return dict(counts.sort("count", "problem", descending=[True, False]).iter_rows())

@@ -1,0 +1,1 @@
+"""Devices, number types, kernels and model weights."""

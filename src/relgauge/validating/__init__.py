@@ -1,1 +1,0 @@
-"""Judges against people: the parts of `relgauge validate`."""
