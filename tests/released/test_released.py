@@ -1,4 +1,4 @@
-"""What users stored with a release still opens. The folder 0.2 was written by that release; its labels follow a rule."""
+"""What users stored with a release still opens. Release 0.2 wrote the folder 0.2, from labels made by rule."""
 
 import json
 import shutil

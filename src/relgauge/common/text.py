@@ -3,12 +3,15 @@
 import re
 import sys
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 Fields = Mapping[str, Sequence[str]]
 """An item's text: column name to its values (one for a plain column, several for a list). Empty ones are left out."""
 
 WIDTH = 100
+_NOTICES: ContextVar[list[str] | None] = ContextVar("notices", default=None)
 # Escape codes and bidirectional overrides in users' text would otherwise rewrite the screen.
 _CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -20,6 +23,26 @@ def printable(text: str) -> str:
 def tell(message: str) -> None:
     """Progress goes to standard error, so that standard output holds the result alone."""
     print(printable(message), file=sys.stderr, flush=True)
+
+
+def notice(message: str) -> None:
+    """Say how an input was interpreted. It is printed now, and kept for the result if the job collects notices."""
+    kept = _NOTICES.get()
+    if kept is None or message not in kept:
+        tell(message)
+        if kept is not None:
+            kept.append(message)
+
+
+@contextmanager
+def collected_notices() -> Iterator[list[str]]:
+    """The list of the distinct notices that are given inside the block."""
+    notices: list[str] = []
+    token = _NOTICES.set(notices)
+    try:
+        yield notices
+    finally:
+        _NOTICES.reset(token)
 
 
 def paragraph(text: str, bullet: str = "") -> str:
