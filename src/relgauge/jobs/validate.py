@@ -13,7 +13,7 @@ from relgauge.common.errors import InputError
 from relgauge.experiment.alignment import by_id
 from relgauge.experiment.build import build_experiment
 from relgauge.judges.choose import choose_judge
-from relgauge.judges.validation import Validation, find_validation, keep_validation
+from relgauge.judges.validation import Cached, find_validation, keep_validation
 from relgauge.labelling.graders import as_grades
 from relgauge.report.validation_page import write_page
 from relgauge.stats.arrays import Floats
@@ -144,7 +144,7 @@ def _remember(fingerprint: str, found: Judged, labels: str) -> None:
         if earlier.fit_to_gate and found.intervals["qwk"][0] >= LEAST_QWK:
             fit, statement = True, earlier.statement
     today = date.today().isoformat()
-    keep_validation(fingerprint, Validation(found.qwk, slope, found.pairs, fit, statement, labels, today))
+    keep_validation(fingerprint, Cached(found.qwk, slope, found.pairs, fit, statement, labels, today))
 
 
 def _notes(panel: Panel, judges: Sequence[Judged]) -> list[str]:

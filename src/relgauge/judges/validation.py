@@ -1,34 +1,137 @@
-"""What `validate` last found of a judge, kept under the judge's identity. Nothing here imports torch."""
+"""Read the file that `--validation` names: what `validate` measured of a judge. Nothing here imports torch."""
 
 import json
-from dataclasses import asdict, dataclass
-from pathlib import Path
+import re
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path, PurePath
+from typing import Any, Literal, get_args
 
+from relgauge.common.errors import InputError
 from relgauge.common.files import home, replacing
+from relgauge.judges.protocol import JudgeSpec
+from relgauge.models.devices import Precision
 
-FOLDER = "validations-v1"  # a new format takes a new name
+FILE_NAME = "validation.json"
+Fitness = Literal["fit", "unknown", "not_fit"]
 
 
 @dataclass(frozen=True)
 class Validation:
+    """The last three figures are None together: if the file is from 0.2, or has too few labels to measure them."""
+
+    name: str  # the judge's, or its table's
+    pairs: int
     qwk: float | None  # None when people gave every pair one label
-    slope: float | None  # of the judge's deltas on people's; None if it was never measured with arms
+    statement: str  # why the judge is fit to gate on or not
+    fitness: Fitness
+    slope: float | None = None  # of people's grades on the judge's, within queries
+    residual_sd: float | None = None  # of people's grades about that line, on the scale 1-5
+    judge_error: float | None = None  # the systematic error to allow for, in grades, after multiplying by the slope
+
+
+def model_id(judge: JudgeSpec) -> str:
+    """The judge's fingerprint without its precision, which differs between machines that run the same model."""
+    return replace(
+        judge, identity={key: judge.identity[key] for key in judge.identity.keys() - {"precision"}}
+    ).fingerprint
+
+
+def read_validation(path: str | Path, *, judge: JudgeSpec | None, table: str | None) -> Validation:
+    """The validation of the run's model, or else of the table of labels with this name."""
+    path = Path(path).expanduser()
+    path = path / FILE_NAME if path.is_dir() else path
+    try:
+        content = json.loads(path.read_bytes())
+        if "judges" not in content:
+            return _cached_by_0_2(content, path, judge)
+        entries = content["judges"]
+        return _validation(_of_model(entries, judge, path) if judge else _of_table(entries, table or "", path))
+    except OSError as error:
+        raise InputError(f"--validation {path} cannot be read: {error.strerror}") from None
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise InputError(
+            f"--validation takes the {FILE_NAME} that `relgauge validate --out FOLDER` writes, and {path} is not one"
+        ) from None
+
+
+def _of_model(entries: list[dict[str, Any]], judge: JudgeSpec, path: Path) -> dict[str, Any]:
+    for entry in entries:
+        # 0.2 recorded a judge's name only.
+        if entry["model"] == model_id(judge) if "model" in entry else _same_name(entry["name"], judge.name):
+            return entry
+    changed = any(entry["name"] == judge.name for entry in entries)
+    raise InputError(
+        f"{path} validates {'another version of ' * changed}{_names(entries)}, and this run's judge is {judge.name}. "
+        "Run `relgauge validate` with this run's --judge, --guideline and --image-size"
+    )
+
+
+def _of_table(entries: list[dict[str, Any]], table: str, path: Path) -> dict[str, Any]:
+    """A table that was validated on other queries has another name, so a file's only table serves any."""
+    tables = [entry for entry in entries if not entry.get("model") and entry["pairs_per_second"] is None]
+    if not tables:
+        raise InputError(
+            f"{path} validates the model {_names(entries)}, and this run's labels come from the table {table}. "
+            "Run `relgauge validate --judged` on a table of the same model's labels"
+        )
+    named = [entry for entry in tables if entry["name"] == table] or [
+        entry for entry in tables if _same_name(entry["name"], table)
+    ]
+    if len(found := named or tables) > 1:
+        raise InputError(
+            f"{path} validates several tables ({_names(found)}), and the name {table} does not pick one of them. "
+            "Run `relgauge validate` with one --judged table"
+        )
+    return found[0]
+
+
+def _cached_by_0_2(content: dict[str, Any], path: Path, judge: JudgeSpec | None) -> Validation:
+    """0.2 kept one file for each judge in its cache, and only the file's name says which judge."""
+    if judge and re.fullmatch("[0-9a-f]{64}", path.stem):
+        variants = (replace(judge, identity={**judge.identity, "precision": each}) for each in get_args(Precision))
+        if path.stem not in {variant.fingerprint for variant in (judge, *variants)}:
+            raise InputError(
+                f"{path} validates another model than this run's judge, {judge.name}. Run `relgauge validate` again"
+            )
+    return _validation(content | {"name": judge.name if judge else path.name})
+
+
+def _validation(entry: dict[str, Any]) -> Validation:
+    statement = entry["statement"]
+    fitness: Fitness = "not_fit" if statement.startswith("Not fit") else "fit" if entry["fit_to_gate"] else "unknown"
+    found = Validation(entry["name"], int(entry["pairs"]), entry["qwk"], statement, fitness)
+    if entry.get("judge_error") is None:
+        return found
+    slope, residual_sd, error = (float(entry[name]) for name in ("within_slope", "residual_sd", "judge_error"))
+    if not all(0 <= figure < float("inf") for figure in (slope, residual_sd, error)):
+        raise ValueError
+    return replace(found, slope=slope, residual_sd=residual_sd, judge_error=error)
+
+
+def _same_name(one: str, other: str) -> bool:
+    return PurePath(one).name == PurePath(other).name
+
+
+def _names(entries: list[dict[str, Any]]) -> str:
+    return ", ".join(entry["name"] for entry in entries)
+
+
+@dataclass(frozen=True)
+class Cached:
+    qwk: float | None
+    slope: float | None
     pairs: int
     fit_to_gate: bool
-    statement: str  # why it is fit to gate on or not, in a sentence or two
-    labels: str  # the name of the file of human labels
+    statement: str
+    labels: str
     date: str
 
 
-def find_validation(fingerprint: str, other_home: Path | None = None) -> Validation | None:
-    path = _path(fingerprint, other_home)
-    return Validation(**json.loads(path.read_bytes())) if path.exists() else None
+def find_validation(fingerprint: str, other_home: Path | None = None) -> Cached | None:
+    path = (other_home or home()) / "validations-v1" / f"{fingerprint}.json"
+    return Cached(**json.loads(path.read_bytes())) if path.exists() else None
 
 
-def keep_validation(fingerprint: str, validation: Validation) -> None:
-    with replacing(_path(fingerprint)) as draft:
+def keep_validation(fingerprint: str, validation: Cached) -> None:
+    with replacing(home() / "validations-v1" / f"{fingerprint}.json") as draft:
         draft.write_text(json.dumps(asdict(validation), indent=2))
-
-
-def _path(fingerprint: str, other_home: Path | None = None) -> Path:
-    return (other_home or home()) / FOLDER / f"{fingerprint}.json"
