@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from relgauge.common.errors import GateFailed, InputError
+from relgauge.common.errors import GateFailed, InputError, ServiceUnavailable
 
 if TYPE_CHECKING:
     from relgauge.jobs.annotate import annotate as annotate
@@ -36,7 +36,7 @@ COMMANDS = {
     "store": "show, prune or merge the stored labels and the caches",
 }
 
-__all__ = ["GateFailed", "InputError"]
+__all__ = ["GateFailed", "InputError", "ServiceUnavailable"]
 __all__ += COMMANDS
 
 

@@ -1,30 +1,29 @@
-"""Options to jobs. A command's options are read from its function's signature, so the two cannot differ."""
+"""The command line. Each command's options are read from its function's signature, so the two cannot differ."""
 
 import argparse
 import inspect
+import io
 import sys
 from collections.abc import Callable, Sequence
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
 import relgauge
-from relgauge.common.errors import GateFailed, InputError
+from relgauge.common.errors import GateFailed, InputError, ServiceUnavailable
 from relgauge.common.result import Result
 from relgauge.common.text import tell
 
 BAD_INPUT = 2
 GATE_FAILED = 3
+UNAVAILABLE = 4
 INTERRUPTED = 130
 
 
-def parse(words: Sequence[str]) -> tuple[str, dict[str, Any]]:
-    command = _program_parser().parse_args(words[:1]).command
-    return command, vars(_command_parser(command, getattr(relgauge, command)).parse_intermixed_args(words[1:]))
-
-
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a cp1252 console cannot show every query
     command, options = parse(sys.argv[1:] if argv is None else argv)
-    job, as_json = getattr(relgauge, command), options.pop("json")
+    job, as_json = getattr(relgauge, command), options.pop("json", False)
     status = 0
     try:
         result: Result = job(*_take_positionals(job, options), **options)
@@ -32,12 +31,20 @@ def main(argv: Sequence[str] | None = None) -> int:
         result, status = failure.result, GATE_FAILED
     except (InputError, OSError) as error:
         tell(f"relgauge {command}: {error}")
-        return BAD_INPUT
+        return UNAVAILABLE if isinstance(error, ServiceUnavailable) else BAD_INPUT
     except KeyboardInterrupt:
         tell(f"relgauge {command}: interrupted")
         return INTERRUPTED
     print(result.to_json() if as_json else result)
     return status
+
+
+def parse(words: Sequence[str]) -> tuple[str, dict[str, Any]]:
+    """The command's name, and the arguments that were given."""
+    command = _program_parser().parse_args(words[:1]).command
+    job = getattr(relgauge, command)
+    parser = _command_parser(command, job)
+    return command, vars(parser.parse_intermixed_args(words[1:]))
 
 
 class _Version(argparse.Action):
@@ -46,6 +53,15 @@ class _Version(argparse.Action):
 
         print("relgauge", version("relgauge"))
         parser.exit()
+
+
+class _Once(argparse.Action):
+    """An option with one value. argparse would let a second value replace the first without a word."""
+
+    def __call__(self, parser: argparse.ArgumentParser, given: argparse.Namespace, value: Any, _: Any = None) -> None:
+        if (earlier := getattr(given, self.dest, value)) != value:
+            raise argparse.ArgumentError(self, f"takes one value, and was given both {earlier} and {value}")
+        setattr(given, self.dest, value)
 
 
 def _program_parser() -> argparse.ArgumentParser:
@@ -58,24 +74,33 @@ def _program_parser() -> argparse.ArgumentParser:
 
 
 def _command_parser(command: str, job: Callable[..., Result]) -> argparse.ArgumentParser:
+    from relgauge.jobs.options import Group
+
     parser = argparse.ArgumentParser(prog=f"relgauge {command}", description=inspect.getdoc(job), allow_abbrev=False)
+    groups = {group: parser.add_argument_group(group) for group in Group}
+    usage = ["%(prog)s"]
     for name, parameter in inspect.signature(job).parameters.items():
-        kind, purpose = get_args(parameter.annotation)
+        kind, purpose, *group = get_args(parameter.annotation)
         required = parameter.default is parameter.empty
-        settings: dict[str, Any] = _value_settings(kind) | {"help": purpose.replace("%", "%%")}
-        if not required and parameter.default not in (None, (), False):
-            settings["help"] += f" (default: {parameter.default})".replace("%", "%%")
-        if parameter.kind is parameter.VAR_POSITIONAL:
-            parser.add_argument(name, nargs="*", default=[], metavar=name.upper(), help=settings["help"])
-            continue
-        if not required:
-            settings["default"] = list(parameter.default) if isinstance(parameter.default, tuple) else parameter.default
+        if not required and parameter.default is not False and parameter.default not in (None, ()):
+            purpose += f" (default: {parameter.default})"
+        settings = _value_settings(kind) | {"help": purpose.replace("%", "%%")}
         if parameter.kind is parameter.KEYWORD_ONLY:
-            parser.add_argument(f"--{name.replace('_', '-')}", required=required, **settings)
-        else:
-            settings |= {} if required else {"nargs": "?"}
+            flag = f"--{name.replace('_', '-')}"
+            section = groups[group[0]] if group else parser
+            section.add_argument(flag, required=required, default=argparse.SUPPRESS, **{"action": _Once} | settings)
+            usage += [f"{flag} {name.upper()}"] * required
+        elif parameter.kind is parameter.VAR_POSITIONAL:
+            parser.add_argument(name, nargs="*", default=[], metavar=name.upper(), help=settings["help"])
+            usage.append(f"[{name.upper()} ...]")
+        elif required:
             parser.add_argument(name, metavar=name.upper(), **settings)
-    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+            usage.append(name.upper())
+        else:
+            parser.add_argument(name, metavar=name.upper(), nargs="?", default=parameter.default, **settings)
+            usage.append(f"[{name.upper()}]")
+    groups[Group.OUTPUT].add_argument("--json", action="store_true", help="print the result as JSON")
+    parser.usage = " ".join([*usage, "[options]"])
     return parser
 
 
