@@ -14,7 +14,7 @@ import relgauge
 from relgauge.analysis.run import open_run
 from relgauge.auditing.answers import read_answers
 from relgauge.auditing.sheet import audit_pairs
-from relgauge.web.server import token_for
+from relgauge.web.server import access_token
 
 SCRIPT = "<script>alert(1)</script><img src=x onerror=alert(2)>"
 TOKEN = "a-token-for-these-tests"
@@ -147,11 +147,11 @@ def test_the_server_refuses_strangers_and_tells_raters_nothing_of_the_run(pairs,
             (403, client.post("/answer", json=answer, headers={"Host": "localhost.shop.test"})),
             (403, client.post("/answer", json=answer, headers={"Origin": "http://shop.test"})),
             (403, client.post("/answer", json=answer, headers={"Origin": "null"})),
-            (400, client.post("/answer", content=json.dumps(answer), headers={"Content-Type": "text/plain"})),
+            (415, client.post("/answer", content=json.dumps(answer), headers={"Content-Type": "text/plain"})),
             (400, client.post("/answer", json=answer | {"label": "1"})),
             (400, client.post("/answer", json=[answer])),
             (409, client.post("/answer", json=answer | {"audit": "another"})),
-            (413, client.post("/answer", json=answer | {"rater": "x" * 5000})),
+            (413, client.post("/answer", json=answer | {"rater": "x" * 70_000})),
             (400, client.post("/card", json={"pair": str(Path("a.png").absolute())})),
             *((404, client.get(path)) for path in ("/a.png", "/labels.csv", "/state/run.json", "/%2e%2e/a.png")),
         ]
@@ -162,8 +162,8 @@ def test_the_server_refuses_strangers_and_tells_raters_nothing_of_the_run(pairs,
 
 
 def test_any_address_but_loopback_gets_a_token():
-    assert [token_for(host) for host in ("127.0.0.1", "localhost", "::1")] == [None] * 3
-    assert len({token_for(host) for host in ("0.0.0.0", "::", "", "shop.test")} - {None}) == 4
+    assert [access_token(host) for host in ("127.0.0.1", "localhost", "::1")] == [None] * 3
+    assert len({access_token(host) for host in ("0.0.0.0", "::", "", "shop.test")} - {None}) == 4
 
 
 def test_what_cannot_be_labelled_is_refused_with_the_way_on(shop):

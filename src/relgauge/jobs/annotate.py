@@ -1,10 +1,7 @@
 """People label a run's audit in a browser."""
 
-import errno
-import os
-import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated
@@ -20,16 +17,17 @@ from relgauge.common import options
 from relgauge.common.errors import InputError
 from relgauge.common.numbers import counted
 from relgauge.common.result import Result
-from relgauge.common.text import paragraph, tell
+from relgauge.common.text import paragraph
 from relgauge.judges.choose import read_guideline
 from relgauge.tables.items import read_items
 from relgauge.tables.source import Source
 from relgauge.web.assignments import AssignmentQueue
 from relgauge.web.cards import CardLoader
 from relgauge.web.guideline import for_people
-from relgauge.web.server import Server, Site
+from relgauge.web.labelling import labelling_routes
+from relgauge.web.server import serve
 
-USUAL_PORT = 8737  # the same each time, so that open pages go on after a restart
+DEFAULT_PORT = 8737
 
 
 @dataclass(frozen=True, repr=False)
@@ -57,7 +55,7 @@ def annotate(
     items: Annotated[Source | None, "the catalogue, if the run was made without one or its images have moved"] = None,
     guideline: Annotated[str | Path | None, "a text file that tells raters what the five grades mean"] = None,
     host: Annotated[str, "the address to listen on; 0.0.0.0 lets in raters who have the link's token"] = "127.0.0.1",
-    port: Annotated[int | None, f"the port (default: {USUAL_PORT}, or any that is free)"] = None,
+    port: Annotated[int | None, f"the port (default: {DEFAULT_PORT}, or any that is free)"] = None,
     scale: Annotated[str | None, "the scale of the labels already in RUN/audit.csv (default: 1-5)"] = None,
     headers: Annotated[Sequence[str], "'Name: value' or 'HOST Name: value', sent for images at URLs"] = (),
     columns: Annotated[Sequence[str], "your names for columns, as ours=yours"] = (),
@@ -69,7 +67,7 @@ def annotate(
     catalogue = opened.items if items is None else read_items(items, pairs["item_id"].unique(), columns=columns)
     if catalogue is None:
         raise InputError(f"{opened.folder} was made without a catalogue, and raters must see the items: give --items")
-    showcase = CardLoader(pairs, catalogue, headers)
+    cards = CardLoader(pairs, catalogue, headers)
     rules = for_people(opened.guideline if guideline is None else read_guideline(Path(guideline).expanduser()))
     in_sheet: list[str] = []
     if (sheet := opened.folder / SHEET).exists():
@@ -77,16 +75,12 @@ def annotate(
         in_sheet = pairs["pair"].filter(read_human(plan, sheet, scale).answered[plan.sent]).to_list()
 
     with _alone(opened):
-        desk = AssignmentQueue(opened.folder, pairs, in_sheet)
-        with (
-            _listening(Site(opened.identity, desk, showcase, rules), host, port) as server,
-            suppress(KeyboardInterrupt),
-        ):
-            left = counted(pairs.height - desk.progress().answered, "pair")
-            tell(f"{left} to label at {server.link}")
-            tell("Every answer is saved as it is given. Ctrl-C stops the server.")
-            server.serve_forever()
-        progress = desk.progress()
+        queue = AssignmentQueue(opened.folder, pairs, in_sheet)
+        left = counted(pairs.height - queue.progress().answered, "pair")
+        announcement = f"{left} to label at {{link}}\nEvery answer is saved as it is given. Ctrl-C stops the server."
+        routes = labelling_routes(opened.identity, queue, cards, rules)
+        serve(routes, host, port, default_port=DEFAULT_PORT, announcement=announcement)
+        progress = queue.progress()
     human = str(opened.folder / TABLE) if progress.raters else None
     return Annotation(**asdict(progress), human=human, run=str(opened.folder))
 
@@ -100,15 +94,3 @@ def _alone(run: Run) -> Iterator[None]:
         raise InputError(f"another `relgauge annotate` serves {run.folder}: share its link, or stop it") from None
     with held:
         yield
-
-
-def _listening(site: Site, host: str, port: int | None) -> Server:
-    token = os.environ.get("RELGAUGE_TOKEN")
-    if token and not re.fullmatch(r"[A-Za-z0-9_-]{16,}", token):
-        raise InputError("RELGAUGE_TOKEN takes 16 or more letters, digits, hyphens and underscores")
-    try:
-        return Server(site, host, USUAL_PORT if port is None else port, token)
-    except OSError as error:
-        if port is None and error.errno == errno.EADDRINUSE:
-            return Server(site, host, 0, token)
-        raise InputError(f"cannot listen on {host}: {error.strerror}. Choose another --host or --port") from None

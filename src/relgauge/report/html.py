@@ -3,14 +3,14 @@
 from functools import cache
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from relgauge.common import numbers
 from relgauge.common.text import printable
 
 
 def render(template: str, **values: Any) -> str:
-    return _environment().get_template(template).render(values)
+    return environment("relgauge.report").get_template(template).render(values)
 
 
 def visible(value: Any) -> Any:
@@ -18,9 +18,10 @@ def visible(value: Any) -> Any:
 
 
 @cache
-def _environment() -> Environment:
-    environment = Environment(
-        loader=PackageLoader("relgauge.report"),
+def environment(*packages: str) -> Environment:
+    """Finds templates in the `templates` folder of each package."""
+    jinja = Environment(
+        loader=ChoiceLoader([PackageLoader(package) for package in packages]),
         autoescape=True,
         undefined=StrictUndefined,
         finalize=visible,
@@ -28,6 +29,6 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     shown = (numbers.percent, numbers.lift_range, numbers.setting, numbers.p_value, numbers.counted)
-    environment.globals |= {function.__name__: function for function in shown}
-    environment.filters["thousands"] = "{:,}".format
-    return environment
+    jinja.globals |= {function.__name__: function for function in shown}
+    jinja.filters["thousands"] = "{:,}".format
+    return jinja
