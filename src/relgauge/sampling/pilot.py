@@ -17,7 +17,7 @@ def pilot_queries(run: Run, population: pl.DataFrame) -> pl.DataFrame:
     keys = query_keys(experiment.names, population)
     measured = ~graded.rankings.absent
     pilot = experiment.names.select(keys).with_columns(
-        DELTA=graded.measures.delta.typical.value, SHARE=experiment.shares, ROW=pl.int_range(pl.len())
+        DELTA=graded.measures.delta.point.value, SHARE=experiment.shares, ROW=pl.int_range(pl.len())
     )
     found = pilot.filter(measured).join(population, on=keys, how="left", maintain_order="left")
     earlier = experiment.query_segments
