@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from urllib.parse import unquote, urlsplit
@@ -10,23 +9,20 @@ from urllib.parse import unquote, urlsplit
 import polars as pl
 
 from relgauge.common.errors import InputError
-from relgauge.common.text import Fields, tell
+from relgauge.common.text import Fields, notice
+from relgauge.tables.item_text import TITLES, text_columns, without_markup
+from relgauge.tables.parsed import ROW
 from relgauge.tables.shapes import ITEMS, listed, plain, quoted
 from relgauge.tables.source import Source, folder_of, is_url
 from relgauge.tables.table import Table, open_table
 from relgauge.tables.values import as_text, listed_in, refuse_long, with_keys
 
-_NOT_FIELDS = {"query", "market", "item_id", "image", "label", "rater", "score"}
-_TITLES = ("title", "producttitle", "productname", "itemtitle", "itemname", "name")  # the likeliest first
-# Columns about the sale, the record or the rating. They change often, and each change would cost a new label.
-_NOT_CONTENT = re.compile(
-    r"(.*[_. -])?(ids?|sku|gtin|ean|upc|uuid|url|uri|link|slug|price|cost|currency|stock|inventory|availability"
-    r"|date|time|timestamp|at|count|score|rank|position|rating|ratings|embedding|vector|image|images|thumbnail|thumb)"
-    r"|(.*(file|image|img|url)[_. -]?)?path|remarks?|comments?|price[_. -].*|p[1-5]|query|their .*"
+NOT_ITEM_COLUMNS = frozenset({"query", "market", "item_id", "label", "rater", "score", "as_judged", "reason"}).union(
+    f"p{grade}" for grade in range(1, 6)
 )
-_ABOUT_THE_RATING = re.compile(
-    r".*(label|comment|note|reason|rationale|explanation|judge|query).*|problem|split|arm|stratum|segment|interest"
-)
+"""The columns of a table of labels that say nothing about the item."""
+
+_NOT_FIELDS = NOT_ITEM_COLUMNS | {"image"}
 _PICTURE = r"(?i)\.(jpe?g|png|webp|avif|gif)(\?\S*)?\W*$"
 _NOT_WORDS = r"(?i)^(\w+://\S+|[\d\s.,:/+%$€£¥-]+|\d{4}-\d\d-\d\dT\S+|true|false|nan|null|\\N)$"
 
@@ -35,7 +31,9 @@ def read_items(source: Source, ids: Iterable[str] | None, *, columns: Sequence[s
     """item_id, [market], image, then text columns, for `ids` alone (None for all). The rest never enters memory."""
     table = _with_image_column(open_table(source, ITEMS, columns))
     keys = table.present("item_id", "market")
-    rows = table.rows.drop(column for column in table.others if column not in _text_columns(table))
+    read = text_columns(table)
+    _report_columns(table, read)
+    rows = table.rows.select(ROW, *table.theirs, *dict.fromkeys(read))
     wanted = None if ids is None else pl.Series("item_id", ids if isinstance(ids, pl.Series) else list(ids), pl.String)
     if wanted is not None:
         near = wanted.to_frame().select(_loosely(pl.col("item_id")).unique()).to_series()
@@ -44,13 +42,52 @@ def read_items(source: Source, ids: Iterable[str] | None, *, columns: Sequence[s
     if wanted is not None:
         exact = frame["item_id"].is_in(wanted.implode())
         if not exact.all() and (hint := lookalike_ids(wanted, frame["item_id"])):
-            tell(f"{table.name}: {hint}")
+            notice(f"{table.name}: {hint}")
         frame = frame.filter(exact)
     items = frame.select(*keys, image=pl.lit(None, pl.String)).head(frame.height)
     items = items.with_columns(item_columns(frame, table, folder_of(source)))
     if items.select(keys).is_duplicated().any():
         items = _one_row_an_item(items, keys, table)
     return items
+
+
+def items_for_pairs(items: pl.DataFrame, pairs: pl.DataFrame, *, strict: bool = True) -> pl.DataFrame:
+    """The catalogue's row for each pair, in order: item_id, then the columns of `items` other than market.
+
+    A pair takes its item's row for its own market, or else the row that names no market. With neither, it gets nulls.
+    If no pair names a market, an item's rows must agree; where they do not, `strict=False` takes the first.
+    """
+    market = pl.col("market").cast(pl.String).fill_null("")
+    wanted = pairs.select(
+        pl.col("item_id").cast(pl.String), (market if "market" in pairs.columns else pl.lit("")).alias("market")
+    )
+    if "market" not in items.columns:
+        return wanted.select("item_id").join(items, on="item_id", how="left", maintain_order="left")
+    items = items.with_columns(market)
+    if (wanted["market"] == "").all():
+        general = items.filter(pl.col("market") == "")
+        local = items.join(general, on="item_id", how="anti", maintain_order="left")
+        local = local.drop("market").unique(maintain_order=True)
+        differing = local.filter(pl.col("item_id").is_duplicated()).join(wanted, on="item_id", how="semi")
+        if strict and differing.height:
+            raise InputError(
+                f"the item {differing['item_id'].min()!r} differs from market to market, but the queries name no "
+                "market. Add a market column to them, or keep one market's items"
+            )
+        first = local.unique("item_id", keep="first")
+        return items_for_pairs(pl.concat([general.drop("market"), first]), wanted)
+    keys = ["item_id", "market"]
+    marked = wanted.join(items.select(*keys, own=True), on=keys, how="left", maintain_order="left")
+    wanted = marked.select("item_id", market=pl.when("own").then("market").otherwise(pl.lit("")))
+    return wanted.join(items, on=keys, how="left", maintain_order="left").drop("market")
+
+
+def _report_columns(table: Table, read: list[str]) -> None:
+    if "text" not in table.renames and (left := [column for column in table.others if column not in read]):
+        notice(
+            f"{table.name}: judges and raters read {listed(read) or 'no text column'}, and not {listed(left, 10)}. "
+            "Choose other columns with --columns text=NAME,NAME."
+        )
 
 
 def _with_image_column(table: Table) -> Table:
@@ -122,34 +159,15 @@ def _loosely(ids: pl.Expr) -> pl.Expr:
 
 def item_columns(frame: pl.DataFrame, table: Table, folder: str) -> list[pl.Series]:
     """The image, if the table has that column, and each text column that has any text."""
-    texts = [_text(frame, table, column) for column in _text_columns(table)]
+    texts = [_text(frame, table, column) for column in text_columns(table)]
     texts = [text.alias(f"item {text.name}") if text.name in _NOT_FIELDS else text for text in texts]
     return ([_images(frame, table, folder)] if table.has("image") else []) + [text for text in texts if text.count()]
 
 
-def _text_columns(table: Table) -> list[str]:
-    if asked := table.renames.get("text"):
-        chosen = [column for name in asked for column in table.others if plain(column) == plain(name)]
-        if len(chosen) < len(asked) and not table.has("label") and any(asked):
-            raise InputError(f"{table.name} lacks a column of --columns text. It has {listed(table.others)}")
-        return chosen
-    schema = table.rows.collect_schema()
-    chosen = [
-        column
-        for column in table.others
-        if (plain(column) in _TITLES or schema[column] in (pl.String, pl.Categorical, pl.Enum, pl.List(pl.String)))
-        and not _NOT_CONTENT.fullmatch(column)
-        and not (table.has("label") and _ABOUT_THE_RATING.fullmatch(column))
-    ]
-    # The title leads, since a judge may cut the end. The file's own order would make a label depend on it.
-    places = {title: place for place, title in enumerate(_TITLES)}
-    return sorted(chosen, key=lambda name: (places.get(plain(name), len(places)), "description" not in name, name))
-
-
 def _text(frame: pl.DataFrame, table: Table, column: str) -> pl.Series:
     """Each value is kept or dropped by itself, so that an item reads the same whichever others are read with it."""
-    values = _lists_or_text(frame, table, column)
-    if plain(column) in _TITLES or "text" in table.renames:
+    values = without_markup(_lists_or_text(frame, table, column))
+    if plain(column) in TITLES or "text" in table.renames:
         return values
     if values.dtype == pl.List:
         values = values.list.filter(~pl.element().str.contains(_NOT_WORDS))
