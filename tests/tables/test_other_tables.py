@@ -239,3 +239,19 @@ def test_a_password_in_an_image_address_is_refused_without_being_repeated():
     with pytest.raises(InputError, match="has a password") as refusal:
         read_items(pl.DataFrame({"sku": "a", "image": "http://bob:hunter2@127.0.0.1/a.png"}), ["a"])
     assert "hunter2" not in str(refusal.value)
+
+
+def test_many_labels_with_no_five_need_a_scale():
+    labels = pl.DataFrame({"query": "q", "item_id": range(50), "label": [1, 3] * 25})
+    with pytest.raises(InputError, match=r"50 labels from 1 to 3 and no 5.*--scale 1-3 or --scale 1-5"):
+        read_labels(labels)
+    assert read_labels(labels, "1-5").height == 50
+    assert read_labels(labels.head(49)).height == 49
+    assert read_labels(labels.with_columns(p1=0.5, p2=0, p3=0.5, p4=0, p5=0)).height == 50
+
+
+def test_a_judges_table_keeps_its_probabilities_and_reasons_unless_the_label_was_edited(save):
+    rows = "q,a,5,4.8,0,0,0,.2,.8,A hat\nq,b,1,4.8,0,0,0,.2,.8,A hat\n"
+    labels = read_labels(save(f"query,item_id,label,score,p1,p2,p3,p4,p5,reason\n{rows}"))
+    assert labels.select("p4", "p5", "reason").rows() == [(0.2, 0.8, "A hat"), (None, None, None)]
+    assert text_fields(labels) == [{}, {}]

@@ -65,7 +65,7 @@ def export(
         raise InputError("an arm can be written only as a TREC run: use --to trec")
     target = check_local(out)
     if what == "labels" and is_file(source) and Path(str(source), "state", "run.json").exists():
-        source = Path(str(source), "labels.csv")
+        source, scale = Path(str(source), "labels.csv"), scale or "1-5"
     refuse_replacing(target, source, queries, engine)
 
     notes: list[str] = []

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from relgauge.common.errors import InputError
-from relgauge.common.text import tell
+from relgauge.common.text import notice
 from relgauge.tables.idlists import holds_lists, one_row_an_item
 from relgauge.tables.parsed import ROW
 from relgauge.tables.ranks import with_ranks
@@ -63,7 +63,9 @@ def _logged_with_hits(frame: pl.DataFrame, table: Table) -> pl.DataFrame:
     if logged.is_empty():
         raise InputError(f"{table.name} has no hit lists. Use it as a log, and replay it with `relgauge collect`")
     if logged.height < searches.height:
-        tell(f"{table.name}: {searches.height - logged.height:,} records have no first page of hits, and are left out.")
+        notice(
+            f"{table.name}: {searches.height - logged.height:,} records have no first page of hits, and are left out."
+        )
     return logged
 
 

@@ -13,7 +13,7 @@ import polars as pl
 from polars.io.plugins import register_io_source
 
 from relgauge.common.errors import InputError
-from relgauge.common.text import tell
+from relgauge.common.text import notice
 from relgauge.tables.header import Header
 from relgauge.tables.parsed import MAX_FIELD_BYTES, ROW, Parsed
 from relgauge.tables.source import Part
@@ -81,7 +81,7 @@ def _cells(body: str, header: Header, name: str, first: int) -> pl.DataFrame:
         spans_lines = cells.width > 1 and cells.height <= body.count("\n", 0, -1)
         if not (spans_lines and _is_regular(body, header, quoted=False)):
             return cells
-    tell(f"{name} is not quoted as a CSV file is, so its quotes are read as part of the text.")
+    notice(f"{name} is not quoted as a CSV file is, so its quotes are read as part of the text.")
     return _parse(body, header, name, first, quoted=False)
 
 
@@ -149,7 +149,7 @@ def _split(body: str, header: Header, name: str, first: int, quoted: bool) -> li
             cause = 'a quote is not closed at the end of its cell. Write a quote inside a value as "" within quotes'
         raise InputError(f"{name}, line {line}: {cause}") from None
     if short:
-        tell(f"{name}: {len(short):,} short rows, the first on line {short[0]}. Their last cells are taken as empty.")
+        notice(f"{name}: {len(short):,} short rows, the first on line {short[0]}. Their last cells are taken as empty.")
     return rows
 
 

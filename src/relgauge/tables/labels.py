@@ -3,12 +3,13 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import ceil
 from typing import Any
 
 import polars as pl
 
 from relgauge.common.errors import InputError
-from relgauge.common.text import tell
+from relgauge.common.text import notice
 from relgauge.tables.items import item_columns
 from relgauge.tables.numbers import with_numbers
 from relgauge.tables.shapes import LABELS, plain
@@ -16,8 +17,8 @@ from relgauge.tables.source import Source, folder_of
 from relgauge.tables.table import Table, open_table
 from relgauge.tables.values import as_text, with_keys, with_queries
 
-_JUDGES_OWN = "score", "^as_judged$"
-_PROBABILITIES = [f"p{grade}" for grade in range(1, 6)]
+_ENOUGH_TO_SHOW_THE_SCALE = 50  # so many labels with no 5 among them are probably on another scale
+PROBABILITIES = [f"p{grade}" for grade in range(1, 6)]
 AS_JUDGED = "as_judged"  # a trained judge's level, as a number from 1 to 5. Its label is the nearest grade
 
 
@@ -56,7 +57,10 @@ GRADES = Scale(1, 5)
 
 
 def read_labels(source: Source, scale: Scale | str | None = None, *, columns: Sequence[str] = ()) -> pl.DataFrame:
-    """query, [market], item_id, label, [rater], [score], [as_judged], then any item columns. One row a rating."""
+    """query, [market], item_id, label, [rater], then any item columns. One row a rating.
+
+    A judge's table, which is known by its columns p1 to p5, also keeps those and any score, as_judged and reason.
+    """
     return read_labels_and_scale(source, scale, columns=columns)[0]
 
 
@@ -75,14 +79,29 @@ def read_labels_and_scale(
         frame = frame.with_columns(as_text(frame["label"], table).str.to_lowercase().replace(places))
     frame = with_queries(with_numbers(frame, table, "label"), table, "label").drop_nulls("label")
     table.refuse(frame, pl.col("item_id").is_null(), "label {label} has no item_id")
-    judged = {"score", *_PROBABILITIES} <= {*table.others}
-    _check_scale(frame, table, GRADES if judged else scale)
-    if assumed and not judged and frame.height and (top := frame.select(pl.max("label")).item()) <= GRADES.high - 1:
-        tell(f"{table.name} has no label above {top:g}. It is read on the scale 1-5; --scale sets another.")
-    if judged:
-        frame = _with_scores(frame, table, scale)
-    ours = frame.select(*keys, "label", *table.present("rater"), *(_JUDGES_OWN if judged else []))
+    judges_own = []
+    if {*PROBABILITIES} <= {*table.others}:
+        frame, judges_own = _with_judges_columns(frame, table, scale)
+    else:
+        _check_scale(frame, table, scale)
+        if assumed:
+            _check_assumed_scale(frame, table)
+    ours = frame.select(*keys, "label", *table.present("rater"), *judges_own)
     return ours.hstack(item_columns(frame, table, folder_of(source))), scale
+
+
+def _check_assumed_scale(frame: pl.DataFrame, table: Table) -> None:
+    """Labels on 1-3 that are read as 1-5 would shrink every lift."""
+    low, high = frame.select(low=pl.min("label"), high=pl.max("label")).row(0)
+    if frame.is_empty() or high > GRADES.high - 1:  # a mean above 4 includes a 5
+        return
+    if frame.height >= _ENOUGH_TO_SHOW_THE_SCALE:
+        raise InputError(
+            f"{table.name} has {frame.height:,} labels from {low:g} to {high:g} and no 5, so they may not be on the "
+            f"default scale of 1-5. Say which scale they are on, such as --scale 1-{max(ceil(high), 3)} "
+            "or --scale 1-5"
+        )
+    notice(f"{table.name} has no label above {high:g}. It is read on the scale 1-5; --scale sets another.")
 
 
 def _check_scale(frame: pl.DataFrame, table: Table, scale: Scale) -> None:
@@ -96,20 +115,34 @@ def _check_scale(frame: pl.DataFrame, table: Table, scale: Scale) -> None:
         )
 
 
-def _with_scores(frame: pl.DataFrame, table: Table, scale: Scale) -> pl.DataFrame:
-    """A judge's own file: its grades are 1 to 5 whatever scale people used, and `score` is the expected grade."""
-    for column in ("score", *_PROBABILITIES):
+def _with_judges_columns(frame: pl.DataFrame, table: Table, scale: Scale) -> tuple[pl.DataFrame, list[str]]:
+    """The frame with the columns that a judge writes beside its label, and their names."""
+    for column in PROBABILITIES:
         frame = with_numbers(frame, table, column)
-    label = pl.col("label")
-    chosen = pl.coalesce(pl.when(label == grade).then(name) for grade, name in enumerate(_PROBABILITIES, 1))
-    # A label that is not the one that the judge gave was edited by hand, and the score is no longer its score.
-    edited = chosen < pl.max_horizontal(_PROBABILITIES) - 1e-3
+    explanations = [*PROBABILITIES]
+    if "reason" in table.others:
+        frame = frame.with_columns(as_text(frame["reason"], table))
+        explanations.append("reason")
+    if "score" not in table.others:
+        _check_scale(frame, table, scale)
+        return frame, explanations
+    # The grades are 1 to 5 whatever scale people used, and `score` is the expected grade.
+    _check_scale(frame, table, GRADES)
+    frame, label, scores = with_numbers(frame, table, "score"), pl.col("label"), ["score"]
+    chosen = pl.coalesce(pl.when(label == grade).then(name) for grade, name in enumerate(PROBABILITIES, 1))
+    # A label other than the judge's likeliest was edited by hand, so the judge's other columns no longer apply.
+    edited = chosen < pl.max_horizontal(PROBABILITIES) - 1e-3
     if found := [name for name in table.others if plain(name) == plain(AS_JUDGED)]:
         frame = with_numbers(frame, table, found[0]).rename({found[0]: AS_JUDGED})
         edited = pl.coalesce(label != (pl.col(AS_JUDGED) + 0.5).floor(), edited)
+        scores.append(AS_JUDGED)
     if count := frame.select(edited.sum()).item():
-        tell(f"{table.name}: {count:,} labels are not the judge's own: taken as edited, they replace its score.")
-    own = frame.select(_JUDGES_OWN).columns
-    frame = frame.with_columns(pl.when(edited).then(label).otherwise(pl.coalesce(n, label)).alias(n) for n in own)
+        notice(f"{table.name}: {count:,} labels are not the judge's own: taken as edited, they replace its score.")
+    frame = frame.with_columns(
+        *(pl.when(edited).then(label).otherwise(pl.coalesce(name, label)).alias(name) for name in scores),
+        *(pl.when(edited).then(None).otherwise(name).alias(name) for name in explanations),
+    )
     table.refuse(frame, ~pl.col("score").is_between(1 - 1e-3, 5 + 1e-3), "score {score} is outside the scale 1-5")
-    return frame if scale == GRADES else frame.with_columns(scale.from_grades(pl.col("label", *own)))
+    if scale != GRADES:
+        frame = frame.with_columns(scale.from_grades(pl.col("label", *scores)))
+    return frame, scores + explanations

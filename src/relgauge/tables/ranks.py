@@ -3,7 +3,7 @@
 import polars as pl
 
 from relgauge.common.errors import InputError
-from relgauge.common.text import tell
+from relgauge.common.text import notice
 from relgauge.tables.numbers import NO_VALUE, with_numbers
 from relgauge.tables.shapes import listed, quoted
 from relgauge.tables.table import Table
@@ -58,7 +58,7 @@ def _by_score(frame: pl.DataFrame, table: Table, column: str, ranked: bool) -> p
     if rising:
         if ranked:
             example = quoted(frame.filter(rises)["query"][0])
-            tell(
+            notice(
                 f"{table.name}: ranks and scores disagree, first for query {example}. The scores were followed, "
                 "as trec_eval does; --columns score= follows the ranks."
             )
@@ -89,7 +89,7 @@ def _by_rank(frame: pl.DataFrame, table: Table) -> pl.DataFrame:
     gaps = slots.filter(~_FOUND | pl.when(_SAME_LIST).then(step > 1).otherwise(_RANK.gt(first)))
     if gaps.height:
         _refuse_late_starts(slots.filter(~_SAME_LIST), table)
-        tell(
+        notice(
             f"{table.name}: {gaps['list'].n_unique():,} lists skip a rank, the first for query "
             f"{quoted(gaps['query'][0])}. A skipped rank is an empty slot."
         )

@@ -5,7 +5,7 @@ import re
 import polars as pl
 
 from relgauge.common.errors import InputError
-from relgauge.common.text import tell
+from relgauge.common.text import notice
 from relgauge.tables import delimited, trec
 from relgauge.tables.header import Header, find_header
 from relgauge.tables.parsed import Parsed
@@ -32,7 +32,7 @@ def decode(data: bytes, name: str) -> str:
     if decoded.contains_replacement_characters or not str(decoded.original_encoding).startswith("utf"):
         if decoded.original_encoding != "windows-1252" or _NOT_WESTERN.search(data):
             raise InputError(f"{name} is not all UTF-8, nor all in Windows' Western encoding. Save it as UTF-8")
-        tell(f"{name} is not UTF-8, and was read as windows-1252. If that is wrong, save it as UTF-8.")
+        notice(f"{name} is not UTF-8, and was read as windows-1252. If that is wrong, save it as UTF-8.")
     return text
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from relgauge.common.text import tell
+from relgauge.common.text import notice
 from relgauge.tables.parsed import MAX_JSON_DEPTH, ROW, Parsed
 from relgauge.tables.shapes import ARM, ITEMS, LABELS, Renames, Shape, candidates, listed, plain
 
@@ -102,7 +102,7 @@ def reshaped(parsed: Parsed, table: str, shape: Shape, renames: Renames) -> Pars
     judges = [name for name in header[2:] if name.strip()]
     is_book = shape is LABELS and [plain(name) for name in header[:2]] == ["query", "docid"] and judges
     if is_book and not candidates(judges, LABELS, renames) and not candidates(judges, ARM, renames):
-        tell(f"{table} is read as a Quepid book, with the ratings of {listed(judges)}.")
+        notice(f"{table} is read as a Quepid book, with the ratings of {listed(judges)}.")
         rows = parsed.rows.unpivot(judges, index=[ROW, *header[:2]], variable_name="rater", value_name="label")
         return replace(parsed, rows=rows.sort(ROW, maintain_order=True))
     return parsed
