@@ -14,15 +14,30 @@ from relgauge.common.errors import InputError
 from relgauge.common.options import whole
 from relgauge.judges.choose import choose_judge
 from relgauge.judges.protocol import Judge, JudgeSpec
+from relgauge.models.devices import announce_device, use_device
 
 
 @contextmanager
-def chosen_judge(name: str | Path | JudgeSpec, *, ray: str | int | None, **settings: Any) -> Iterator[JudgeSpec]:
+def chosen_judge(
+    name: str | Path | JudgeSpec, *, ray: str | int | None, device: str | None = None, **settings: Any
+) -> Iterator[JudgeSpec]:
+    """`choose_judge`, on the device or the Ray cluster that was asked for."""
+    with use_device(device), _chosen_judge(name, ray=ray, **settings) as spec:
+        yield spec
+
+
+def _announce_and_load(spec: JudgeSpec) -> Judge:
+    announce_device(spec.identity["precision"])
+    return spec.load()
+
+
+@contextmanager
+def _chosen_judge(name: str | Path | JudgeSpec, *, ray: str | int | None, **settings: Any) -> Iterator[JudgeSpec]:
     """`choose_judge`, on Ray if asked. Its identity is the same either way, and so are its stored labels."""
     where = None if ray is None else _where(ray)
     spec = choose_judge(name, **settings)
     if where is None:
-        yield spec
+        yield replace(spec, load=partial(_announce_and_load, spec)) if "precision" in spec.identity else spec
         return
     if spec.identity.get("kind") == "server":
         raise InputError("--ray is for a judge that relgauge runs itself. For a server, raise RELGAUGE_REQUESTS")
