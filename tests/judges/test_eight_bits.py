@@ -1,9 +1,5 @@
 """int8 on real models, and float8's arithmetic on the CPU."""
 
-import os
-import subprocess
-import sys
-
 import numpy as np
 import polars as pl
 import pytest
@@ -19,10 +15,10 @@ from relgauge.demo_shop.drawings import draw
 from relgauge.judges.choose import choose_judge
 from relgauge.judges.protocol import Case
 from relgauge.models import linear
-from relgauge.models.devices import cpu_has_int8, has_cuda
+from relgauge.models.devices import cpu_has_int8, device_type
 from relgauge.models.linear import frozen_linear
 
-needs_int8 = pytest.mark.skipif(has_cuda() or not cpu_has_int8(), reason="needs a CPU with VNNI")
+needs_int8 = pytest.mark.skipif(device_type() != "cpu" or not cpu_has_int8(), reason="needs a CPU with AVX2")
 CASES = [
     Case({}, draw("mug", "blue", "plain"), ["a blue mug", "a red dress"]),
     Case({"title": ["Three-seat leather sofa"]}, None, ["couch", "garden hose"]),
@@ -71,23 +67,62 @@ def test_qwen_runs_in_eight_bits(tmp_path, monkeypatch, precision):
     np.testing.assert_allclose(rough, exact, atol=0.03)
 
 
+@pytest.fixture
+def unchecked_kernels():
+    checks = linear._int8_kernel, linear._float8_kernel, linear._packed_kernel_works
+    for check in checks:
+        check.cache_clear()
+    yield
+    for check in checks:
+        check.cache_clear()
+
+
+def removed(*_, **__):
+    raise AttributeError("no such operator")
+
+
+@pytest.mark.parametrize("fault", ["removed", "wrong"])
+@pytest.mark.parametrize(
+    ("precision", "owner", "operator"),
+    [("int8", torch.ops.onednn, "qlinear_pointwise"), ("float8", torch, "_scaled_mm")],
+    ids=["int8", "float8"],
+)
+def test_a_changed_operator_gives_way_to_the_plain_layer(
+    unchecked_kernels, monkeypatch, capsys, precision, owner, operator, fault
+):
+    real = getattr(owner, operator)
+    monkeypatch.setattr(owner, operator, removed if fault == "removed" else lambda *a, **k: 1.2 * real(*a, **k))
+    inputs, weight = torch.randn(2, 32, 32).bfloat16()
+    for _ in range(2):
+        assert torch.equal(frozen_linear(weight, None, precision)(inputs), functional.linear(inputs, weight))
+    assert capsys.readouterr().err.count("plain one is used") == 1
+
+
+@pytest.mark.parametrize(("scale", "is_used"), [(1, True), (1.2, False)])
+def test_the_packed_bfloat16_product_is_used_only_if_it_is_right(unchecked_kernels, monkeypatch, scale, is_used):
+    def product(inputs, weight, bias, activation, _, approximate):
+        outputs = scale * functional.linear(inputs, weight, bias)
+        return functional.gelu(outputs, approximate=approximate) if activation == "gelu" else outputs
+
+    monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
+    monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: True)
+    monkeypatch.setattr(torch.ops.mkldnn, "_reorder_linear_weight", lambda weight, _: weight)
+    monkeypatch.setattr(torch.ops.mkldnn, "_linear_pointwise", product)
+    assert isinstance(frozen_linear(torch.ones(8, 8).bfloat16(), None), linear._Packed) == is_used
+
+
 @needs_int8
-def test_int8_is_refused_when_onednn_is_kept_from_vnni():
-    code = "import torch, relgauge.models.linear as linear; linear.require_hardware('int8', torch.device('cpu'))"
-    run = subprocess.run(
-        [sys.executable, "-c", code], env=os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}, capture_output=True
-    )
-    assert b"CPUs with VNNI" in run.stderr
+def test_the_largest_int8_sums_do_not_overflow():
+    ones = torch.ones(32, 64)
+    assert (frozen_linear(ones, None, "int8")(ones) - 64).abs().max() < 0.01
 
 
-@pytest.mark.skipif(has_cuda(), reason="is about machines with no GPU")
-def test_what_cannot_run_in_eight_bits_is_refused(tmp_path, monkeypatch):
+@pytest.mark.skipif(device_type() != "cpu", reason="is about machines with no GPU")
+def test_what_cannot_run_in_eight_bits_is_refused(tmp_path):
     pairs = pl.DataFrame({"query": ["hat"], "item_id": ["1"], "title": ["Red hat"]})
     with pytest.raises(InputError, match="float8 needs an NVIDIA GPU"):
         relgauge.label(pairs, items=pairs, precision="float8")
-    monkeypatch.setattr(linear, "cpu_has_int8", lambda: False)
-    with pytest.raises(InputError, match="CPUs with VNNI"):
-        relgauge.label(pairs, items=pairs, precision="int8")
-    monkeypatch.setattr(linear, "cpu_has_int8", lambda: True)
+    with pytest.raises(InputError, match="add --device cpu"):
+        linear.require_hardware("int8", torch.device("mps"))
     with pytest.raises(InputError, match="is for Qwen3-VL, SmolVLM and the default judge"):
         relgauge.label(pairs, items=pairs, judge=tiny_vlms.save_llava(tmp_path), precision="int8")
