@@ -21,6 +21,7 @@ from PIL import Image
 import relgauge
 from relgauge import InputError
 from relgauge.cli import main
+from relgauge.common import http
 from relgauge.common.files import home
 from relgauge.judges.server import endpoint
 from relgauge.judges.server import judge as server
@@ -41,7 +42,7 @@ def reply(text, chances=None, model="qwen"):
 @pytest.fixture
 def judge(serve, monkeypatch):
     """Starts a server whose `answer(query, title, body)` is asked for each pair, and gives its URL."""
-    monkeypatch.setattr(endpoint, "FIRST_PAUSE", 0.01)
+    monkeypatch.setattr(http, "FIRST_PAUSE", 0.01)
     monkeypatch.setattr(endpoint, "PATIENCE_SECONDS", 1.5)
 
     def start(answer, models=("qwen",)):
@@ -105,7 +106,7 @@ def test_a_verdict_comes_from_a_server_and_its_secrets_are_written_nowhere(judge
 
 
 def test_overload_is_waited_out_and_nonsense_is_a_missing_label_that_is_not_stored(judge, monkeypatch):
-    monkeypatch.setattr(endpoint, "SILENCE_SECONDS", 1.0)
+    monkeypatch.setattr(endpoint, "TIMEOUT_SECONDS", 1.0)
     monkeypatch.setattr(endpoint, "PATIENCE_SECONDS", 30)
     tries = Counter()
     good = {
@@ -247,7 +248,7 @@ def test_a_wrong_address_gets_one_line(judge, capsys, address, message):
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
         url = address.format(unheard.getsockname()[1])
-        assert main(["label", "pairs.csv", "--items", "pairs.csv", "--judge", url]) == 2
+        assert main(["label", "pairs.csv", "--items", "pairs.csv", "--judge", url]) == (4 if "down" in message else 2)
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
     assert "hunter2" not in line

@@ -17,8 +17,7 @@ from relgauge.cli import main
 from relgauge.common import caches
 from relgauge.common.database import STORE_FILE
 from relgauge.common.files import home
-from relgauge.judges import maintenance as upkeep
-from relgauge.judges.validation import Validation, find_validation, keep_validation
+from relgauge.judges import maintenance
 from relgauge.models import feature_cache as features
 
 ITEMS = titled(4)
@@ -26,10 +25,6 @@ ITEMS = titled(4)
 
 def label(*queries, judge=None, version=1):
     return relgauge.label(pairs_of(ITEMS, *queries), items=ITEMS, judge=(judge or Toy()).spec(version))
-
-
-def validation(qwk):
-    return Validation(qwk, None, 500, True, "Fit.", "people.csv", "2026-05-01")
 
 
 @pytest.fixture
@@ -49,23 +44,20 @@ def download(serve):
     return run
 
 
-def test_a_merge_adds_labels_and_validations_and_changes_none(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(upkeep, "_ROWS_AT_ONCE", 3)
-    first, one, two = home(), Toy().spec(1).fingerprint, Toy().spec(2).fingerprint
+def test_a_merge_adds_labels_and_changes_none(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(maintenance, "_ROWS_AT_ONCE", 3)
+    first = home()
     label("hat", version=2), label("hat", "cap")
-    keep_validation(one, validation(0.1)), keep_validation(two, validation(0.2))
     before = (first / STORE_FILE).read_bytes()
 
     monkeypatch.setenv("RELGAUGE_HOME", str(tmp_path / "second"))
     contrary = Toy()
     contrary._chances = lambda query, case: [0, 0, 1, 0, 0]
     label("cap", judge=contrary)
-    keep_validation(one, validation(0.9))
     assert main(["store", "merge", str(first), str(first / STORE_FILE), "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["labels_added"] == 8
     merged = label("hat", "cap")
     assert (merged.labels_new, merged.grades, label("hat", version=2).labels_new) == (0, [0, 0, 4, 0, 4], 0)
-    assert [find_validation(key).qwk for key in (one, two)] == [0.9, 0.2]
     assert (first / STORE_FILE).read_bytes() == before
 
 
@@ -87,7 +79,8 @@ def test_what_is_not_a_whole_store_is_not_merged(tmp_path, monkeypatch):
 def test_labels_are_dropped_only_by_a_clear_name_or_by_age_and_validations_never():
     label("hat"), label("hat", "cap", version=2), label("hat", "cap", "bag", version=3)
     one, two = Toy().spec(1).fingerprint, Toy().spec(2).fingerprint
-    keep_validation(one, validation(0.8))
+    (validation := home() / f"validations-v1/{one}.json").parent.mkdir()
+    validation.write_text('{"date": "2026-05-01"}')
     for name, message in (("toy", "3 stored judges are named"), ("other", "no labels of 'other'")):
         with pytest.raises(InputError, match=message):
             relgauge.store("prune", judge=name)
@@ -96,6 +89,7 @@ def test_labels_are_dropped_only_by_a_clear_name_or_by_age_and_validations_never
         file.execute("UPDATE judges SET used = ? WHERE fingerprint = ?", (time.time() - 40 * 86400, two))
     assert [relgauge.store("prune", unused_days=days).labels_dropped for days in (50, 30)] == [0, 8]
     assert [(each.labels, each.validated) for each in relgauge.store().judges] == [(12, None), (0, "2026-05-01")]
+    assert f"--validation {validation}" in str(relgauge.store())
     assert label("hat").labels_new == 4
 
 

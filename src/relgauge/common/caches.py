@@ -1,4 +1,4 @@
-"""The files in the home folder that can be made again, and the limit on their size."""
+"""The cache folders in the home folder, whose files can be made again, and the limit on their size."""
 
 import math
 import os
@@ -17,11 +17,11 @@ FOLDERS = {"images": "images-v1", "shown": "shown", "collect": "collect", "model
 _IN_USE_SECONDS = 86_400  # a run may have checked such an image and not yet judged it, or may resume such a `collect`
 _TRIM_SECONDS = 3600
 _LAST_TRIM = "trimmed"
-# RELGAUGE_HOME may hold a user's own files, even in folders of these names. Ours, and their drafts, are hashes.
+# RELGAUGE_HOME may hold a user's own files, even in folders of these names. Only names that are hashes are ours.
 _OURS = re.compile(r"(\.[0-9a-f]{8}\.)?([0-9a-f]{64}|[0-9a-f]{32}\.jsonl|[0-9a-f]{12}\.png)")
 
 
-class Cached(NamedTuple):
+class CachedFile(NamedTuple):
     used: float
     size: int
     path: str
@@ -35,18 +35,18 @@ def limit_bytes() -> float:
     raise InputError(f"{LIMIT} takes a number of gigabytes, such as 10, not {asked!r}")
 
 
-def cached(kind: str) -> list[Cached]:
+def cached(kind: str) -> list[CachedFile]:
     files = []
     for folder, _, names in os.walk(home() / FOLDERS[kind]):
         for name in filter(_OURS.fullmatch, names):
             with suppress(FileNotFoundError):  # another run is trimming too
                 status = os.stat(path := f"{folder}/{name}")  # noqa: PTH116 (there may be a million)
-                files.append(Cached(status.st_mtime, status.st_size, path))
+                files.append(CachedFile(status.st_mtime, status.st_size, path))
     return files
 
 
 def trim_if_due(limit: float, bytes_added: int) -> None:
-    """Drop what was used longest ago, down to the limit. That means listing every file, so most runs skip it."""
+    """Delete the least recently used files, down to the limit. Listing all files is slow, so most runs skip it."""
     mark = home() / FOLDERS["model notes"] / _LAST_TRIM
     if bytes_added <= limit / 100 and mark.exists() and mark.stat().st_mtime > time.time() - _TRIM_SECONDS:
         return
@@ -64,10 +64,10 @@ def trim_if_due(limit: float, bytes_added: int) -> None:
 def empty() -> None:
     for kind in FOLDERS:
         for file in cached(kind):
-            is_work_in_hand = kind == "collect" or Path(file.path).name.startswith(".")
-            if not (is_work_in_hand and _may_be_in_use(file)):
+            is_unfinished = kind == "collect" or Path(file.path).name.startswith(".")
+            if not (is_unfinished and _may_be_in_use(file)):
                 Path(file.path).unlink(missing_ok=True)
 
 
-def _may_be_in_use(file: Cached) -> bool:
+def _may_be_in_use(file: CachedFile) -> bool:
     return file.used > time.time() - _IN_USE_SECONDS

@@ -1,4 +1,4 @@
-"""A SQLite file in the home folder."""
+"""SQLite files in the home folder, with clear errors for a full disk or a damaged file."""
 
 import sqlite3
 import time
@@ -11,7 +11,7 @@ from relgauge.common.files import home
 
 STORE_FILE = "labels-v1.sqlite"  # a new format takes a new name, so that two releases can share a folder
 _WAIT_SECONDS = 60
-_KEYS_A_STATEMENT = 4000
+_KEYS_PER_STATEMENT = 4000
 
 
 class Database:
@@ -19,7 +19,7 @@ class Database:
 
     def __init__(self, file: str, schema: str) -> None:
         self._path = home() / file
-        with self._explained():
+        with self._clear_errors():
             self._db = sqlite3.connect(self._path, timeout=_WAIT_SECONDS, isolation_level="IMMEDIATE")
             self._use_write_ahead_log()
             self._db.executescript(f"BEGIN IMMEDIATE; {schema} COMMIT;")
@@ -28,11 +28,11 @@ class Database:
         self._db.close()
 
     def shrink(self) -> None:
-        """Give the room of deleted rows back to the disk."""
+        """Return the space of deleted rows to the file system."""
         self._read("VACUUM")
 
     def _use_write_ahead_log(self) -> None:
-        # SQLite does not wait for this one statement when two runs create the file together.
+        # SQLite's busy timeout does not apply to this statement when two runs create the file at the same moment.
         deadline = time.monotonic() + _WAIT_SECONDS
         while True:
             try:
@@ -45,20 +45,20 @@ class Database:
         self._db.execute("PRAGMA synchronous = NORMAL")
 
     def _read(self, statement: str, *values: object) -> list[Any]:
-        with self._explained():
+        with self._clear_errors():
             return self._db.execute(statement, values).fetchall()
 
     def _read_many(self, statement: str, keys: Sequence[bytes], *values: object) -> Iterator[Any]:
-        for start in range(0, len(keys), _KEYS_A_STATEMENT):
-            some = keys[start : start + _KEYS_A_STATEMENT]
+        for start in range(0, len(keys), _KEYS_PER_STATEMENT):
+            some = keys[start : start + _KEYS_PER_STATEMENT]
             yield from self._read(f"{statement} IN ({','.join('?' * len(some))})", *values, *some)
 
     def _write(self, statement: str, rows: Iterable[Sequence[object]]) -> int:
-        with self._explained(), self._db:
+        with self._clear_errors(), self._db:
             return self._db.executemany(statement, rows).rowcount
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _clear_errors(self) -> Iterator[None]:
         try:
             yield
         except sqlite3.OperationalError as error:
@@ -67,7 +67,7 @@ class Database:
                 "disk has room and can be written, or set RELGAUGE_HOME to another folder, then run again"
             ) from None
         except sqlite3.DatabaseError as error:
-            if type(error) is not sqlite3.DatabaseError:  # its subclasses are faults of ours
+            if type(error) is not sqlite3.DatabaseError:  # its subclasses mean a bug in our SQL
                 raise
             raise InputError(
                 f"the store {self._path} is damaged ({error}). Move it away, and its pairs are judged again"

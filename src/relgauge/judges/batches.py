@@ -1,4 +1,4 @@
-"""Cases in batches of a bounded cost."""
+"""Split cases into batches with a bounded number of pairs and pictures."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -17,18 +17,18 @@ class Batch(NamedTuple):
     cases: Sequence[Case]
 
 
-def batches(cases: Iterable[Case], most_pairs: int, most_pictures: int | None = None) -> Iterator[list[Case]]:
-    """The pairs keep their order. An item is divided only if it alone has too many."""
+def batches(cases: Iterable[Case], max_pairs: int, max_pictures: int | None = None) -> Iterator[list[Case]]:
+    """The pairs keep their order. An item is split across batches only if it alone has more than `max_pairs`."""
     batch: list[Case] = []
     pairs = pictures = 0
     for case in cases:
-        for start in range(0, len(case.queries), most_pairs):
+        for start in range(0, len(case.queries), max_pairs):
             part = (
                 case
-                if len(case.queries) <= most_pairs
-                else replace(case, queries=case.queries[start : start + most_pairs])
+                if len(case.queries) <= max_pairs
+                else replace(case, queries=case.queries[start : start + max_pairs])
             )
-            if pairs + len(part.queries) > most_pairs or pictures == most_pictures:
+            if pairs + len(part.queries) > max_pairs or pictures == max_pictures:
                 yield batch
                 batch, pairs, pictures = [], 0, 0
             batch.append(part)

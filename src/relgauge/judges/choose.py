@@ -1,4 +1,4 @@
-"""From what a user typed after --judge to a judge. Nothing here imports torch."""
+"""Turn the value of --judge into a `JudgeSpec`. Nothing here imports torch."""
 
 import json
 import os
@@ -26,8 +26,8 @@ def choose_judge(
     if (path := trained_folder(name)) or name == "default":
         if guideline is not None or image_size is not None:
             raise InputError(
-                f"the judge {name} was fitted as it is, so it takes no --guideline and no --image-size. "
-                "They are for an untrained VLM, and for `train`"
+                f"the judge {name} is already trained, so it takes no --guideline and no --image-size. "
+                "Those options are for an untrained VLM, a server, and `train`"
             )
         return trained_spec(name, path, precision) if path else default_spec(precision)
 

@@ -1,4 +1,4 @@
-"""What a judge is. Nothing here imports torch or a table library."""
+"""The interface that every judge implements. Nothing here imports torch or a table library."""
 
 import hashlib
 import json
@@ -26,16 +26,15 @@ class Case:
 
 
 class Judge(Protocol):
-    """One with a cache may add `at_usual_speed()`: while that is false, its rate is not kept for estimates.
+    """Optional members, which the labeller uses if they exist:
 
-    One that grades several batches at once adds `grade_all`, as `crew.RayPool` does.
+    - `batch_pictures`: the most pictures in one batch, for a judge whose pictures cost far more than its pairs.
+    - `grade_all(batches)`: grades several `Batch`es concurrently, and yields each one's result when it is ready.
+    - `at_usual_speed()`: false while a cache makes the judge unusually fast, so that this speed is not recorded.
     """
 
     batch_pairs: int
-    """How many pairs to give `grade` at once: a few seconds of work, which is all that a kill can lose.
-
-    A judge whose pictures cost far more than its pairs may set `batch_pictures` too.
-    """
+    """How many pairs to give `grade` at once. Aim at a few seconds of work, since a killed run loses one batch."""
 
     def grade(self, cases: Sequence[Case]) -> NDArray[np.float32]:
         """The probabilities of grades 1 to 5: one row a query, in the cases' order. A row of NaN is no label."""

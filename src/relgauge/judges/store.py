@@ -1,4 +1,4 @@
-"""The label store: one SQLite file that runs share, and that a kill at any moment leaves whole."""
+"""The label store: one SQLite file that all runs share. Killing a run at any moment cannot corrupt it."""
 
 import json
 import time
@@ -20,14 +20,14 @@ CREATE TABLE IF NOT EXISTS labels (judge INTEGER, pair BLOB, chances BLOB, PRIMA
 _NO_LABEL = np.full(5, np.nan, "<f4").tobytes()
 
 
-class Store(ImageVersions):
+class StoreFile(ImageVersions):
     """The label store's file. Its keys are hashes, so it holds no query or item text."""
 
     def __init__(self) -> None:
         super().__init__(_SCHEMA)
 
 
-class LabelStore(Store):
+class LabelStore(StoreFile):
     """One judge's labels."""
 
     def __init__(self, spec: JudgeSpec) -> None:
@@ -44,9 +44,9 @@ class LabelStore(Store):
         found = dict(self._read_many("SELECT pair, chances FROM labels WHERE judge = ? AND pair", pairs, self._judge))
         return np.frombuffer(b"".join(map(found.get, pairs, repeat(_NO_LABEL))), "<f4").reshape(-1, 5)
 
-    def put(self, pairs: Sequence[bytes], chances: NDArray[np.float32]) -> NDArray[np.float32]:
-        """Keep the rows that are labels, and return what the store now holds: of two runs, the first one wins."""
-        rows = np.ascontiguousarray(chances, "<f4")
+    def put(self, pairs: Sequence[bytes], probabilities: NDArray[np.float32]) -> NDArray[np.float32]:
+        """Store the rows without NaN, and return what is now stored. If another run stored a pair first, it wins."""
+        rows = np.ascontiguousarray(probabilities, "<f4")
         usable = np.isfinite(rows).all(axis=1).tolist()
         blobs = rows.view("V20").ravel().tolist()
         labels = [(self._judge, pair, blob) for pair, blob, keep in zip(pairs, blobs, usable, strict=True) if keep]
@@ -56,5 +56,5 @@ class LabelStore(Store):
     def rate(self) -> float | None:
         return self._read("SELECT rate FROM judges WHERE id = ?", self._judge)[0][0]
 
-    def put_rate(self, pairs_a_second: float) -> None:
-        self._write("UPDATE judges SET rate = ? WHERE id = ?", [(pairs_a_second, self._judge)])
+    def put_rate(self, pairs_per_second: float) -> None:
+        self._write("UPDATE judges SET rate = ? WHERE id = ?", [(pairs_per_second, self._judge)])

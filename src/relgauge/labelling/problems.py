@@ -6,7 +6,7 @@ from relgauge.common.errors import InputError
 
 
 def require_labels(labels: pl.DataFrame) -> None:
-    """A table from `Labeller.label` with almost no label means the wrong files, not a few missing labels."""
+    """Refuse a result of `Labeller.label` in which almost no pair has a label: that means the wrong input files."""
     problems = count_problems(labels)
     if problems and sum(problems.values()) >= 0.99 * labels.height:
         problem = next(iter(problems))

@@ -1,42 +1,21 @@
-"""Talking to an OpenAI-compatible server: its address, its key, and what to do when it stumbles."""
+"""HTTP requests to an OpenAI-compatible server: its address, its key, and what each failure means."""
 
 import os
-import random
 import threading
-import time
 import weakref
 from functools import partial
 from typing import Any
 
 import httpx
 
-from relgauge.common.errors import InputError
+from relgauge.common.errors import InputError, ServiceUnavailable
+from relgauge.common.http import RequestFailed, RetryPolicy, TransientError, retry_after, transient_error
 from relgauge.common.numbers import duration
-from relgauge.common.text import tell
-from relgauge.images.fetching import retry_after
 
 KEY = "RELGAUGE_API_KEY"  # our own name, so that one provider's key is never sent to another by accident
-SILENCE_SECONDS = 180.0  # for one request, which may wait in the server's queue
+TIMEOUT_SECONDS = 180.0  # for one request, which may wait in the server's queue
 PATIENCE_SECONDS = 120.0  # for a server that answers no request
-FIRST_PAUSE = 0.25
-_LONGEST_PAUSE = 15.0
-_FEW_TRIES = 4
-_BUSY = (429, 502, 503)
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
-
-
-class NoAnswer(Exception):
-    """One request has failed for good. Others may not."""
-
-
-class Down(NoAnswer):
-    """Nor has any other been answered for a long time."""
-
-
-class _Stumble(Exception):
-    def __init__(self, why: str, *, busy: bool) -> None:
-        super().__init__(why)
-        self.busy = busy  # the server's state and not this request's fault, so it is worth many tries
 
 
 class Endpoint:
@@ -61,50 +40,32 @@ class Endpoint:
             headers={"Authorization": f"Bearer {key}"} if key else {},
             params=url.params,
             verify=httpx.create_ssl_context(),
-            timeout=httpx.Timeout(SILENCE_SECONDS, connect=5),
+            timeout=httpx.Timeout(TIMEOUT_SECONDS, connect=5),
             trust_env=url.host not in _THIS_MACHINE,  # no proxy can reach it
         )
         self._idle: list[httpx.Client] = []
         weakref.finalize(self, _close, self._idle)
-        self._reached = False
-        self._last_answer = self._last_notice = self._held_until = float("-inf")
+        self._retries = RetryPolicy(f"The judge {self.name}", patience=PATIENCE_SECONDS)
 
-    def ask(self, path: str, body: Any, stopped: threading.Event, *, patient: bool = True) -> Any:
-        """The answer's JSON. `InputError` means that no request can succeed."""
-        began, tries, faults, pause = time.monotonic(), 0, 0, 0.0
-        while not stopped.wait(max(pause, self._held_until - time.monotonic())):
-            try:
-                return self._attempt(path, body)
-            except _Stumble as stumble:
-                why, tries, faults = str(stumble), tries + 1, faults + (not stumble.busy)
-            now = time.monotonic()
-            # A server that was never reached is likelier a wrong address than a restart.
-            lost = not self._reached and tries == _FEW_TRIES
-            if lost or not patient or now - max(began, self._last_answer) >= PATIENCE_SECONDS:
-                raise Down(why)
-            if faults == _FEW_TRIES:
-                raise NoAnswer(why)
-            if now - max(began, self._last_answer) > _LONGEST_PAUSE and now > self._last_notice + PATIENCE_SECONDS:
-                self._last_notice = now
-                tell(f"Waiting up to {duration(PATIENCE_SECONDS)} for the judge {self.name}, as {why}")
-            pause = min(FIRST_PAUSE * 2 ** min(tries - 1, 10), _LONGEST_PAUSE) * random.uniform(0.5, 1)
-        raise NoAnswer("the run was stopped")
-
-    def _attempt(self, path: str, body: Any) -> Any:
-        try:
-            response = self._send(path, body)
-        except (httpx.ReadTimeout, httpx.WriteTimeout):
-            raise _Stumble(f"it gave no answer in {duration(SILENCE_SECONDS)}", busy=False) from None
-        except httpx.HTTPError as error:
-            raise _Stumble(f"it cannot be reached ({self._shown(str(error) or 'timed out')})", busy=True) from None
-        self._reached = True
-        if not response.is_success:
-            raise self._refusal(response)
-        self._last_answer = time.monotonic()
+    def ask(self, path: str, body: Any, stopped: threading.Event, *, retry: bool = True) -> Any:
+        """The answer's JSON. `RequestFailed` concerns this request, and `InputError` means that none can succeed."""
+        response = self._retries.call(partial(self._attempt, path, body), stopped=stopped, retry=retry)
         try:
             return response.json()
         except ValueError:
-            raise NoAnswer("its answer is not JSON") from None
+            raise RequestFailed("its answer is not JSON") from None
+
+    def _attempt(self, path: str, body: Any) -> httpx.Response:
+        try:
+            response = self._send(path, body)
+        except (httpx.ReadTimeout, httpx.WriteTimeout):
+            raise TransientError(f"it gave no answer in {duration(TIMEOUT_SECONDS)}") from None
+        except httpx.HTTPError as error:
+            cause = f"it cannot be reached ({self._redacted(str(error) or 'timed out')})"
+            raise TransientError(cause, busy=True, reached=False) from None
+        if not response.is_success:
+            raise self._refusal(response)
+        return response
 
     def _send(self, path: str, body: Any) -> httpx.Response:
         """Each request in flight has its own client: a shared one's time grows with the square of its connections."""
@@ -122,17 +83,18 @@ class Endpoint:
         if status in (401, 403):  # the body may quote a part of the key
             wrong = f"refuses the key in {KEY}" if self._has_key else f"wants a key in {KEY}"
             return InputError(f"the judge {self.name} {wrong} (HTTP {status})")
-        why = f"it answered {status}: {self._shown(response.text) or response.reason_phrase}"
+        why = f"it answered {status}: {self._redacted(response.text) or response.reason_phrase}"
         if status in (400, 413, 422):  # such as a prompt that is too long
-            return NoAnswer(why)
-        if status not in (408, 429) and status < 500:
+            return RequestFailed(why)
+        if not (error := transient_error(response, why)):
             return InputError(f"the judge {self.name} refuses, as {why}. Check the URL and the model's name")
-        if (asked := retry_after(response)) > PATIENCE_SECONDS:
-            return InputError(f"the judge {self.name} asks for a wait of {duration(asked)}, as {why}. Run again then")
-        self._held_until = max(self._held_until, time.monotonic() + asked)  # every thread waits, not this one alone
-        return _Stumble(why, busy=status in _BUSY)
+        if (wait := retry_after(response)) > PATIENCE_SECONDS:
+            return ServiceUnavailable(
+                f"the judge {self.name} asks for a wait of {duration(wait)}, as {why}. Run again then"
+            )
+        return error
 
-    def _shown(self, text: str) -> str:
+    def _redacted(self, text: str) -> str:
         for secret in self._secrets:
             text = text.replace(secret, "***")
         return " ".join(text.split())[:200]

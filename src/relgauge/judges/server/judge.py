@@ -15,12 +15,13 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from relgauge.common.errors import InputError
+from relgauge.common.errors import InputError, ServiceUnavailable
+from relgauge.common.http import RequestFailed, ServiceDown
 from relgauge.common.options import whole
 from relgauge.common.text import tell
 from relgauge.judges.batches import Batch, Graded
 from relgauge.judges.protocol import Case, JudgeSpec
-from relgauge.judges.server.endpoint import Down, Endpoint, NoAnswer
+from relgauge.judges.server.endpoint import Endpoint
 from relgauge.judges.server.prompt import Parts, ServerPrompt, text_part
 from relgauge.judges.vlm.spec import DEFAULT_IMAGE_SIZE, IMAGE_SIZES, PROMPT_VERSION
 from relgauge.judges.vlm.wording import Wording
@@ -57,7 +58,7 @@ def server_spec(address: str, guideline: str | None, image_size: int | None) -> 
     wording, endpoint = Wording() if guideline is None else Wording(guideline), Endpoint(address)
     try:
         judge = ServerJudge(endpoint, ServerPrompt(wording, side), at_once)
-    except NoAnswer as failure:
+    except RequestFailed as failure:
         raise _unusable(endpoint, failure) from None
     identity = {
         "kind": "server",
@@ -145,25 +146,25 @@ class ServerJudge:
             for row, query in zip(chances, lane.queries, strict=True):
                 try:
                     row[:], self._misses = self._chances(lane.opening, lane.item, query), 0
-                except NoAnswer as miss:
+                except RequestFailed as miss:
                     self._note(miss, with_picture=len(lane.opening) > 1)
         except InputError as failure:
             self._failure = self._failure or failure
             self._stopped.set()
         return lane.rows, chances
 
-    def _note(self, miss: NoAnswer, *, with_picture: bool) -> None:
+    def _note(self, miss: RequestFailed, *, with_picture: bool) -> None:
         """A trivial pair tells a broken server, which must stop the run, from pairs that it cannot grade."""
         with self._checking:
             if self._stopped.is_set():
                 return
             self._misses += 1
-            if isinstance(miss, Down) or self._misses >= _MISSES_IN_A_ROW:
+            if isinstance(miss, ServiceDown) or self._misses >= _MISSES_IN_A_ROW:
                 red = Image.new("RGB", (64, 64), "red") if with_picture else None
                 opening, item = self._prompt.opening(Case({}, red, [])), self._prompt.item(_TRIVIAL.fields)
                 try:
-                    self._chances(opening, item, _TRIVIAL.queries[0], patient=not isinstance(miss, Down))
-                except NoAnswer as failure:
+                    self._chances(opening, item, _TRIVIAL.queries[0], retry=not isinstance(miss, ServiceDown))
+                except RequestFailed as failure:
                     self._failure = self._failure or _unusable(self._endpoint, failure)
                     self._stopped.set()
                     return
@@ -172,34 +173,34 @@ class ServerJudge:
                 self._told.add(kind)
                 tell(f"The judge gave a pair no grade, as {miss}")
 
-    def _chances(self, opening: Parts, item: str, query: str, *, patient: bool = True) -> list[float]:
+    def _chances(self, opening: Parts, item: str, query: str, *, retry: bool = True) -> list[float]:
         if (question := self._prompt.query(query)) is None:
-            raise NoAnswer("its query is too long")
+            raise RequestFailed("its query is too long")
         content, tokens = [*opening, text_part(item + question)], self._reply_tokens
-        reply = self._complete(content, tokens, patient=patient)
+        reply = self._complete(content, tokens, retry=retry)
         if not reply.text and tokens == 1:  # some models write a space first, as a token of its own
             self._reply_tokens = 2
-            reply = self._complete(content, 2, patient=patient)
+            reply = self._complete(content, 2, retry=retry)
         if reply.model != self.served:
             raise InputError(
                 f"the judge {self._endpoint.name} was {self.served!r} and is now {reply.model!r}. "
                 "One run takes one model: run again"
             )
         if reply.text not in _ANSWERS:
-            raise NoAnswer(f"its answer is not a grade: {reply.text[:40]!r}")
+            raise RequestFailed(f"its answer is not a grade: {reply.text[:40]!r}")
         # A server that gives no probabilities still gives its answer.
         options = reply.options if reply.options.get(reply.text) else {reply.text: 1.0}
         odds = [options.get(answer, 0.0) for answer in _ANSWERS]
         return [chance / sum(odds) for chance in odds]
 
-    def _complete(self, content: Parts, tokens: int = 1, *, patient: bool = True) -> _Reply:
+    def _complete(self, content: Parts, tokens: int = 1, *, retry: bool = True) -> _Reply:
         body = {"model": self._model, "messages": [{"role": "user", "content": content}]}
         settings = {"max_tokens": tokens, "temperature": 0, "logprobs": True, "top_logprobs": 20}
-        answer = self._endpoint.ask("chat/completions", body | settings, self._stopped, patient=patient)
+        answer = self._endpoint.ask("chat/completions", body | settings, self._stopped, retry=retry)
         try:
             return _read(answer, self._model)
         except (LookupError, TypeError, AttributeError, OverflowError):
-            raise NoAnswer("its answer is not a chat completion") from None
+            raise RequestFailed("its answer is not a chat completion") from None
 
 
 def _read(answer: Any, asked_model: str) -> _Reply:
@@ -216,9 +217,9 @@ def _read(answer: Any, asked_model: str) -> _Reply:
     return _Reply(str(answer.get("model") or asked_model), text, options)
 
 
-def _unusable(endpoint: Endpoint, failure: NoAnswer) -> InputError:
-    if isinstance(failure, Down):
-        return InputError(
+def _unusable(endpoint: Endpoint, failure: RequestFailed) -> InputError:
+    if isinstance(failure, ServiceDown):
+        return ServiceUnavailable(
             f"the judge {endpoint.name} is down, as {failure}. Check the server and its URL, then run again: "
             "stored labels are kept"
         )
