@@ -1,4 +1,4 @@
-"""Which of each arm's lists are set against each other, and the slots that they fill."""
+"""Chooses the lists that are compared where a query has several, and numbers their (query, item) pairs."""
 
 from itertools import pairwise
 
@@ -57,13 +57,17 @@ def pairs_and_slots(arms: list[pl.DataFrame], k: int) -> tuple[pl.DataFrame, pl.
     """The distinct pairs of the top K, in an order that does not depend on the order of the files' rows."""
     slots = pl.concat(
         arm.filter(pl.col("rank") <= k).select(
-            "query_no", "item_id", "match", "list", "share", pl.col("rank").cast(pl.UInt32), treated=treated
+            "query_no", "item_id", "match", "list", "share", pl.col("rank").cast(pl.UInt32), arm=pl.lit(n, pl.UInt32)
         )
-        for arm, treated in zip(arms, (False, True), strict=True)
+        for n, arm in enumerate(arms)
     )
-    query, treated, place, rank = (indices(slots[name]) for name in ("query_no", "treated", "list", "rank"))
-    slots = slots[np.argsort(((2 * query + treated) * (place.max(initial=0) + 1) + place) * k + rank, kind="stable")]
-    first = np.concatenate([_first_rows(part) for part in _whole_queries(slots.with_row_index())])
+    query, arm, place, rank = (indices(slots[name]) for name in ("query_no", "arm", "list", "rank"))
+    list_order = (len(arms) * query + arm) * (place.max(initial=0) + 1) + place
+    slots = slots[np.argsort(list_order * rank.max(initial=0) + rank, kind="stable")]
+    if len(arms) == 1 and not place.any():  # a list holds an item once
+        first = np.arange(slots.height)
+    else:
+        first = np.concatenate([_first_rows(part) for part in _whole_queries(slots.with_row_index())])
     is_first = first == np.arange(len(first))
     pair = pl.Series("pair", np.cumsum(is_first)[first] - 1, pl.UInt32)
     return slots.select("query_no", "item_id").filter(is_first), slots.drop("query_no", "item_id").with_columns(pair)

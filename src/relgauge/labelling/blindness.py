@@ -1,4 +1,4 @@
-"""A judge that cannot tell a result from another query's finds no harm anywhere, so it must pass nothing."""
+"""Checks that a judge grades top results lower under an unrelated query. One that does not could never find harm."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
-from relgauge.experiment.experiment import Experiment, indices
+from relgauge.experiment.experiment import AlignedArms, indices
 from relgauge.stats.arrays import Floats, Indices
 from relgauge.stats.design import Design
 from relgauge.stats.estimator import Measure, estimate
@@ -30,9 +30,9 @@ class BlindnessCheck:
 
 
 def check_blindness(
-    experiment: Experiment, labeller: "Labeller", grades: Floats, use: str, rng: np.random.Generator
+    experiment: AlignedArms, labeller: "Labeller", grades: Floats, use: str, rng: np.random.Generator
 ) -> BlindnessCheck:
-    slots = experiment.slots.filter(~pl.col("treated"), pl.col("rank") <= TOP)
+    slots = experiment.slots.filter(pl.Series(experiment.slot_arms == 0), pl.col("rank") <= TOP)
     top = rng.permutation(np.unique(indices(slots["pair"])))
     chosen = top[np.argsort(np.isnan(grades[top]), kind="stable")][:PROBES]  # those with a label cost less
     own = experiment.named_pairs(chosen)
@@ -51,8 +51,8 @@ def check_blindness(
     )
 
 
-def _other_queries(experiment: Experiment, pairs: Indices, rng: np.random.Generator) -> pl.Series:
-    """For each pair, other words: if it can, those of a query for which neither arm returned the item."""
+def _other_queries(experiment: AlignedArms, pairs: Indices, rng: np.random.Generator) -> pl.Series:
+    """For each pair, other words: if it can, those of a query for which no arm returned the item."""
     words = experiment.names["query"]
     tries = experiment.named_pairs(pairs).select(own="query", item_id="item_id").with_row_index("probe")
     tries = tries[np.repeat(np.arange(len(pairs)), _TRIES)]
