@@ -10,6 +10,7 @@ from relgauge.common.errors import InputError
 from relgauge.experiment.alignment import by_id, query_keys, refuse_two_markets, require_overlap
 from relgauge.experiment.experiment import AlignedArms, Experiment, indices
 from relgauge.experiment.lists import drawn_slots, fixed_slots, is_personalised, pairs_and_slots
+from relgauge.experiment.lookup import lookup
 from relgauge.experiment.traffic import DRAW_COLUMNS, Traffic
 from relgauge.stats.arrays import sum_by
 
@@ -192,13 +193,7 @@ def _drawn_from(searched: pl.DataFrame, draws: pl.DataFrame, weighting: str) -> 
 def _dimensions(draws: pl.DataFrame, segments: pl.DataFrame | None) -> pl.DataFrame:
     own = draws.drop(_NOT_DIMENSIONS)
     if segments is not None:
-        keys = query_keys(draws, segments)
-        if "market" in segments.columns and "market" not in keys:
-            refuse_two_markets(segments, "the segments", "the arms")
-        drawn = draws.select(keys).unique()
-        shared = drawn.join(segments, on=keys, how="semi", nulls_equal=True).height
-        require_overlap(shared, "queries", {"the experiment": drawn, "the table of segments": segments})
-        given = _left_join(draws.select(keys), segments.unique(keys, keep="first"), keys).drop(keys)
+        given = lookup(draws, segments, ("the arms", "the segments"))
         own = pl.DataFrame([*own.drop(given.columns, strict=False), *given])
     return own.fill_null(NO_SEGMENT)
 

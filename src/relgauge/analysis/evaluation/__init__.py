@@ -1,0 +1,1 @@
+"""Standard metrics of one or many arms, leaderboards, and how much two arms' lists differ."""
