@@ -1,4 +1,4 @@
-"""A run's audit: the order in which its pairs go to people, and how far along that order they were sent."""
+"""A run's audit: the order in which its pairs go to people, and which of them have been sent."""
 
 import json
 from dataclasses import dataclass
@@ -58,13 +58,13 @@ class AuditPlan:
         )
 
     def extended(self, size: int) -> "AuditPlan":
-        """Shuffled in small batches: that hides which pairs were paired, and any prefix is still nearly a draw."""
+        """Shuffle new pairs in small batches, so that raters cannot see which two results are being compared."""
         more = self.queue.pairs[len(self.sent) : size]
         rng = np.random.default_rng([self.seed, _STREAM, len(self.sent)])
         more = more[np.lexsort((rng.random(len(more)), np.arange(len(more)) // _BATCH))]
         return AuditPlan(self.run, self.seed, self.judged, self.queue, np.concatenate([self.sent, more]))
 
-    def keep(self) -> None:
+    def save(self) -> None:
         state = self.run.state
         write_table(
             draw_table(self.judged).with_columns(size=self.queue.size, key=self.queue.key), state / "audit.parquet"

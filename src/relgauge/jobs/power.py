@@ -2,33 +2,29 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Sequence
 from dataclasses import fields
-from itertools import combinations
 from pathlib import Path
 from typing import Annotated
 
 import numpy as np
-import polars as pl
 
 from relgauge.analysis.results import Comparison
-from relgauge.analysis.run import Run, open_run
+from relgauge.analysis.run import open_run
 from relgauge.common import options
 from relgauge.common.errors import InputError
-from relgauge.experiment.experiment import indices
+from relgauge.jobs import options as opt
 from relgauge.sampling.interests import INTERESTS_HELP, TOPICS_HELP, Interests
-from relgauge.sampling.population import with_segments
-from relgauge.sampling.power_result import Cost, DesignEffect, Power, Sensitivity
-from relgauge.stats.arrays import Floats, Indices, sum_by
+from relgauge.sampling.planning import candidate_dimensions, design_effects, labels_for, sensitivity
+from relgauge.sampling.results import Cost, Power
+from relgauge.stats.arrays import sum_by
 from relgauge.stats.budget import exact_budget
 from relgauge.stats.design import Design
-from relgauge.stats.power import Spread, distinct_cost, false_alarms, normal_mde, two_sample_mde
-from relgauge.tables.queries import read_segments
+from relgauge.stats.power import distinct_cost, false_positive_rate
 from relgauge.tables.source import Source
 
-_USUAL_MDE = 0.0025
-_FEWEST_DRAWS = 30  # below this the normal approximation behind an MDE is poor
-_MOST_DRAWS = 10**12
+_DEFAULT_MDE = 0.0025
+_MIN_DRAWS = 30  # below this the normal approximation behind an MDE is poor
+_MAX_DRAWS = 10**12
 _AA_TRIALS, _AA_LARGEST = 1000, 5000
 
 
@@ -44,8 +40,8 @@ def power(
     machine_price: Annotated[float, "what an hour of this machine costs"] = 1.0,
     human_price: Annotated[float, "what one human label costs"] = 0.1,
     human_rate: Annotated[float, "human labels a day"] = 5000.0,
-    seed: Annotated[int, "for the A/A check and the topics"] = 0,
-    columns: Annotated[Sequence[str], "your names for columns, as ours=yours"] = (),
+    seed: opt.Seed = 0,
+    columns: opt.Columns = (),
 ) -> Power:
     """The smallest lift that a size detects 80% of the time, or the size for a lift, with its labels, time and cost."""
     options.not_both(mde=mde, size=size)
@@ -71,20 +67,22 @@ def power(
         return found.estimate.scaled(draws / drawn).detectable(alpha) / found.control
 
     if size is None:
-        wanted = _USUAL_MDE if mde is None else options.fraction(mde, "--mde")
-        size = bisect_left(range(_MOST_DRAWS + 1), True, _FEWEST_DRAWS, key=lambda draws: mde_at(draws) <= wanted)
-        if size > _MOST_DRAWS:
-            raise InputError(f"--mde {mde} would take more than {_MOST_DRAWS:,} draws")
-    ratio = options.whole(size, "--size", 2, _MOST_DRAWS) / drawn
+        wanted = _DEFAULT_MDE if mde is None else options.fraction(mde, "--mde")
+        size = bisect_left(range(_MAX_DRAWS + 1), True, _MIN_DRAWS, key=lambda draws: mde_at(draws) <= wanted)
+        if size > _MAX_DRAWS:
+            raise InputError(f"--mde {mde} would take more than {_MAX_DRAWS:,} draws")
+    ratio = options.whole(size, "--size", 2, _MAX_DRAWS) / drawn
     times = sum_by(design.query, design.repeats, experiment.queries.height)
-    labels, moved = (_labels(opened, pairs, times, ratio) for pairs in (None, graded.rankings.moved_pairs))
+    labels, moved = (labels_for(opened, pairs, times, ratio) for pairs in (None, graded.rankings.moved_pairs))
     rate = rate or opened.rate
     hours = labels / rate / 3600 if rate else None
 
     delta, level = graded.measures.delta.point.value, graded.measures.level.point.value
     budgeted = graded.draw is not None  # then a query's own values are mostly noise
     dimensions = (
-        {} if budgeted else _dimensions(opened, segments, Interests.choose(interests, topics, columns), seed, columns)
+        {}
+        if budgeted
+        else candidate_dimensions(opened, segments, Interests.choose(interests, topics, columns), seed, columns)
     )
     dimensions = {name: stratum[rows] for name, stratum in dimensions.items()}
     aa_size = min(size, _AA_LARGEST)
@@ -98,100 +96,13 @@ def power(
         budgeted=budgeted,
         run_size=drawn,
         run_mde=result["mde"],
-        sensitivity=[] if budgeted else _sensitivity(design, dimensions, level, delta, result["control"], size),
-        design_effects=_design_effects(design, dimensions, level, delta),
+        sensitivity=[] if budgeted else sensitivity(design, dimensions, level, delta, result["control"], size),
+        design_effects=design_effects(design, dimensions, level, delta),
         costs=[
             Cost("people", labels, human_price, labels * human_price, 24 * labels / human_rate),
             *([Cost("judge", labels, hours * machine_price / labels, hours * machine_price, hours)] if hours else []),
         ],
         aa_size=aa_size,
         aa_trials=_AA_TRIALS,
-        aa_false_alarms=false_alarms(design, delta, aa_size, _AA_TRIALS, np.random.default_rng(seed)),
+        aa_false_alarms=false_positive_rate(design, delta, aa_size, _AA_TRIALS, np.random.default_rng(seed)),
     )
-
-
-def _labels(run: Run, pairs: np.ndarray | None, times: Floats, ratio: float) -> int:
-    """A budget, and the lists of a personalised log, grow with the draws. Otherwise a query is labelled once."""
-    pair_query = run.graded.rankings.pair_query
-    costs = np.bincount(pair_query if pairs is None else pair_query[pairs], minlength=len(times)) * np.sign(times)
-    if run.graded.draw is not None:
-        return math.ceil(run.labels.height * ratio)
-    return math.ceil(
-        costs.sum() * ratio if run.experiment.personalised else distinct_cost(costs.astype(float), times, ratio)
-    )
-
-
-def _dimensions(
-    run: Run, segments: Source | None, model: Interests | None, seed: int, columns: Sequence[str]
-) -> dict[str, Indices]:
-    experiment = run.experiment
-    names = experiment.names[experiment.design.query]
-    found = {values.name: values for values in experiment.segments}
-    if segments is not None:
-        joined = with_segments(names, read_segments(segments, columns=columns), check=True)
-        found |= {values.name: values for values in joined.drop(names.columns)}
-    if model:
-        found["topic" if model.topics else "predicted interest"] = model.of(names["query"], seed)
-    return {name: indices(values.rank("dense")) for name, values in found.items() if values.n_unique() > 1}
-
-
-def _crossed(dimensions: Sequence[Indices]) -> Indices:
-    return indices(pl.DataFrame(list(dimensions)).select(pl.struct(pl.all()).rank("dense")).to_series())
-
-
-def _design_effects(design: Design, dimensions: dict[str, Indices], level: Floats, delta: Floats) -> list[DesignEffect]:
-    ways = [way for count in (1, 2) for way in combinations(dimensions, count)] + [tuple(dimensions)] * (
-        len(dimensions) > 2
-    )
-    plain_level, plain_delta = (Spread.of(design, design.stratum * 0, values).stratified() for values in (level, delta))
-    effects = []
-    for way in ways:
-        stratum = _crossed([dimensions[name] for name in way])
-        of_level, of_delta = (Spread.of(design, stratum, values) for values in (level, delta))
-        effects.append(
-            DesignEffect(
-                by=list(way),
-                strata=len(of_delta.shares),
-                level=of_level.stratified() / plain_level if plain_level else 1.0,
-                paired=of_delta.stratified() / plain_delta,
-                paired_neyman=of_delta.neyman() / plain_delta,
-            )
-        )
-    return sorted(effects, key=lambda effect: effect.paired_neyman)
-
-
-def _sensitivity(
-    design: Design, dimensions: dict[str, Indices], level: Floats, delta: Floats, control: float, size: int
-) -> list[Sensitivity]:
-    """The paper's table 4: with the run's own strata and allocation, or else with those that `sample` would make."""
-    usual = [dimensions[name] for name in ("market", "popularity", "interest") if name in dimensions]
-    own = len(np.unique(design.stratum)) > 1
-    stratum = design.stratum if own or not usual else _crossed(usual)
-    simple = [Spread.of(design, stratum * 0, values).stratified() for values in (level, delta)]
-    spreads = [Spread.of(design, stratum, values) for values in (level, delta)]
-    draws = sum_by(np.unique(stratum, return_inverse=True)[1], design.repeats * (1 if own else design.weight), 0)
-    allocation, drawn = draws / draws.sum(), int(design.repeats.sum())
-    stratified = [spread.stratified(allocation) for spread in spreads]
-    (unweighted_level, _), (unweighted_delta, bias) = (spread.unweighted(allocation) for spread in spreads)
-
-    def row(sample: str, estimator: str, n: int, variances: list[float], bias: float = 0.0) -> Sensitivity:
-        return Sensitivity(
-            sample=sample,
-            estimator=estimator,
-            size=n,
-            sigma=math.sqrt(variances[0]),
-            reduction=1 - math.sqrt(variances[0] / simple[0]) if simple[0] else 0.0,
-            two_sample_mde=two_sample_mde(variances[0], n, control),
-            paired_sigma=math.sqrt(variances[1]),
-            mde=normal_mde(variances[1], n, control),
-            bias=bias / control,
-        )
-
-    if len(allocation) == 1:
-        return [row("simple", "simple", n, simple) for n in dict.fromkeys((drawn, size))]
-    return [
-        row("simple", "simple", drawn, simple),
-        row("stratified", "stratified", drawn, stratified),
-        row("stratified", "simple", size, [unweighted_level, unweighted_delta], bias),
-        row("stratified", "stratified", size, stratified),
-    ]

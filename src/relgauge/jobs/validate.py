@@ -23,11 +23,11 @@ from relgauge.tables.labels import read_labels_and_scale
 from relgauge.tables.logs import read_log
 from relgauge.tables.queries import read_queries, read_segments
 from relgauge.tables.source import Source, is_file, name_of
-from relgauge.validation import opinions
-from relgauge.validation.fitness import LEAST_QWK
-from relgauge.validation.people import MOST_GROUPS, People
-from relgauge.validation.results import Judged, Validations
-from relgauge.validation.scoring import SCORES, Arms, Panel
+from relgauge.validation import judge_labels
+from relgauge.validation.fitness import MIN_QWK
+from relgauge.validation.human_labels import MAX_SEGMENTS, HumanLabels
+from relgauge.validation.results import JudgeAgreement, Validations
+from relgauge.validation.scoring import SCORES, Arms, Scorer
 
 
 def validate(
@@ -68,7 +68,7 @@ def validate(
 
     texts = None if queries is None else read_queries(queries, columns=columns)
     ratings, used_scale = read_labels_and_scale(human, scale, columns=columns)
-    people = People(as_grades(ratings, used_scale, texts), used_scale, name_of(human))
+    people = HumanLabels(as_grades(ratings, used_scale, texts), used_scale, name_of(human))
     described = {}
     if log is not None:
         searched = by_id(read_log(log, columns=columns), texts, every_id=True)
@@ -81,16 +81,16 @@ def validate(
         lists, rng = (read_arm(arm, columns=columns) for arm in (control, treatment)), np.random.default_rng(seed)
         experiment, _ = build_experiment(*lists, k=k, traffic=None, segments=None, texts=texts, absent="bound", rng=rng)
         arms = Arms(experiment, people)
-    panel = Panel(people, arms, people.dimensions(described), texts, use, seed)
+    scorer = Scorer(people, arms, people.dimensions(described), texts, use, seed)
 
     specs = [choose_judge(name, guideline=guideline, image_size=image_size, precision=precision) for name in models]
     said = []
     for table, name in zip(tables, _names(tables), strict=True):
         labels, own_scale = read_labels_and_scale(table, judged_scale or used_scale, columns=columns)
-        said.append(opinions.of_table(as_grades(labels, own_scale, texts), name, people))
+        said.append(judge_labels.of_table(as_grades(labels, own_scale, texts), name, people))
     if items is not None:
-        said += [opinions.of_judge(spec, people, items, texts, columns, headers) for spec in specs]
-    judges, scores = zip(*map(panel.judge, said), strict=True)
+        said += [judge_labels.of_judge(spec, people, items, texts, columns, headers) for spec in specs]
+    judges, scores = zip(*map(scorer.judge, said), strict=True)
     for own, found in zip(said, judges, strict=True):
         if own.fingerprint:
             _remember(own.fingerprint, found, people.name)
@@ -104,7 +104,7 @@ def validate(
         k=k if arms else None,
         raters=people.raters(),
         judges=list(judges),
-        notes=_notes(panel, judges),
+        notes=_notes(scorer, judges),
         seed=seed,
         out=str(page) if page else None,
         per_query=_per_query(arms, judges, scores) if arms else None,
@@ -134,29 +134,29 @@ def _names(tables: list[Source]) -> list[str]:
     ]
 
 
-def _remember(fingerprint: str, found: Judged, labels: str) -> None:
+def _remember(fingerprint: str, found: JudgeAgreement, labels: str) -> None:
     """Too few labels replace nothing, and a run without arms keeps the slope of one that had them."""
     if "qwk" not in found.intervals:
         return
     slope, fit, statement = found.slope if "slope" in found.intervals else None, found.fit_to_gate, found.statement
     if slope is None and (earlier := find_validation(fingerprint)):
         slope = earlier.slope
-        if earlier.fit_to_gate and found.intervals["qwk"][0] >= LEAST_QWK:
+        if earlier.fit_to_gate and found.intervals["qwk"][0] >= MIN_QWK:
             fit, statement = True, earlier.statement
     today = date.today().isoformat()
     keep_validation(fingerprint, Cached(found.qwk, slope, found.pairs, fit, statement, labels, today))
 
 
-def _notes(panel: Panel, judges: Sequence[Judged]) -> list[str]:
+def _notes(scorer: Scorer, judges: Sequence[JudgeAgreement]) -> list[str]:
     notes = [
-        f"There are no figures by {column.name}, which has over {MOST_GROUPS} values."
-        for column in panel.dimensions
-        if column.n_unique() > MOST_GROUPS
+        f"There are no figures by {column.name}, which has over {MAX_SEGMENTS} values."
+        for column in scorer.dimensions
+        if column.n_unique() > MAX_SEGMENTS
     ]
-    if panel.arms and (lacking := int(np.isnan(panel.arms.human[:, -1]).sum())):
+    if scorer.arms and (lacking := int(np.isnan(scorer.arms.human[:, -1]).sum())):
         notes.append(
-            f"{lacking:,} of the arms' {len(panel.arms.human):,} queries are left out of the paired figures: an arm "
-            f"lacks them, or people did not label all that moved in their top {panel.arms.experiment.k}. "
+            f"{lacking:,} of the arms' {len(scorer.arms.human):,} queries are left out of the paired figures: an arm "
+            f"lacks them, or people did not label all that moved in their top {scorer.arms.experiment.k}. "
             "A lower --k may keep more."
         )
     if len({judge.pairs for judge in judges}) > 1:
@@ -164,7 +164,7 @@ def _notes(panel: Panel, judges: Sequence[Judged]) -> list[str]:
     return notes
 
 
-def _per_query(arms: Arms, judges: Sequence[Judged], scores: Sequence[Floats]) -> pl.DataFrame:
+def _per_query(arms: Arms, judges: Sequence[JudgeAgreement], scores: Sequence[Floats]) -> pl.DataFrame:
     human = pl.DataFrame(arms.human, [f"human_{name}" for name in SCORES], orient="row")
     return pl.concat(
         arms.experiment.names.with_columns(*human, *pl.DataFrame(own, SCORES, orient="row"), judge=pl.lit(judge.name))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from relgauge.common.numbers import counted
 from relgauge.common.result import as_text
 from relgauge.common.text import paragraph, table
-from relgauge.validation.results import Agreement, Error, Judged, Validations
+from relgauge.validation.results import Agreement, Error, JudgeAgreement, Validations
 
 PAPER = "Paper: Qwen3-VL-4B, US"
 # Tables 1 and 2 of the paper. They are of its own data, so they give a sense of scale and are not a bar.
@@ -20,19 +20,19 @@ class Cell(NamedTuple):
     interval: str = ""
 
 
-class Sheet(NamedTuple):
+class Table(NamedTuple):
     title: str
     heads: list[str]
     rows: list[list[Cell]]
     beside: list[list[str]]  # rows to compare with, which are no judge's
 
 
-def sheets(result: Validations) -> Iterator[Sheet]:
+def tables(result: Validations) -> Iterator[Table]:
     raters = []
     if found := result.raters:
         shares = (_figure(value, ".1%") for value in (found.accuracy, found.within_one))
         raters = [["One rater and another", f"{found.pairs:,}", *shares, _figure(found.qwk, ".3f"), "", ""]]
-    yield Sheet(
+    yield Table(
         "Pair by pair",
         ["Judge", "Pairs", "Exact", "Within one", "QWK", "Calibration", "Pairs/s"],
         [
@@ -44,20 +44,20 @@ def sheets(result: Validations) -> Iterator[Sheet]:
     if result.k:
         heads = ["Queries", "Tau", "Rho", "Error [P10, P90]", "Paired error [P10, P90]", "Slope"]
         rows = [[Cell(judge.name), *_of_queries(judge)] for judge in result.judges]
-        yield Sheet(f"Query by query, in sDCG@{result.k}", ["Judge", *heads], rows, [[PAPER, *_PAPER_QUERIES]])
+        yield Table(f"Query by query, in sDCG@{result.k}", ["Judge", *heads], rows, [[PAPER, *_PAPER_QUERIES]])
 
 
-def group_sheets(result: Validations, judge: Judged) -> Iterator[Sheet]:
+def segment_tables(result: Validations, judge: JudgeAgreement) -> Iterator[Table]:
     names = [Cell(f"{group.dimension}: {group.name}") for group in judge.segments]
     if names:
         rows = [[name, *_of_pairs(group)] for name, group in zip(names, judge.segments, strict=True)]
-        yield Sheet("By segment, pair by pair", ["Segment", "Pairs", "Exact", "Within one", "QWK"], rows, [])
+        yield Table("By segment, pair by pair", ["Segment", "Pairs", "Exact", "Within one", "QWK"], rows, [])
     if names and result.k:
         rows = [[name, *_of_queries(group)] for name, group in zip(names, judge.segments, strict=True)]
-        yield Sheet("By segment, query by query", ["Segment", *list(sheets(result))[1].heads[1:]], rows, [])
+        yield Table("By segment, query by query", ["Segment", *list(tables(result))[1].heads[1:]], rows, [])
 
 
-def remarks(judge: Judged) -> list[str]:
+def remarks(judge: JudgeAgreement) -> list[str]:
     said = [f"{counted(count, 'pair')} left out: {reason}." for reason, count in judge.left_out.items()]
     if judge.human_delta is not None:
         said.append(f"The mean delta is {judge.human_delta:+.4f} by people, and {judge.judge_delta:+.4f} by the judge.")
@@ -72,7 +72,7 @@ def opening(result: Validations) -> str:
 
 @as_text.register
 def summary(result: Validations) -> str:
-    parts = [opening(result), *map(_plain, sheets(result))]
+    parts = [opening(result), *map(_plain, tables(result))]
     for judge in result.judges:
         levels = [f"{level:g}" for level in result.levels]
         counts = [
@@ -82,24 +82,24 @@ def summary(result: Validations) -> str:
             f"People {each.human:.3g}, judge {each.judged:.2g}: {each.query[:80]!r} and the item {each.item_id[:60]!r}."
             for each in judge.worst[:_WORST_SHOWN]
         ]
-        parts += [f"{judge.name}\n" + table([["judge", *levels], *counts]), *map(_plain, group_sheets(result, judge))]
+        parts += [f"{judge.name}\n" + table([["judge", *levels], *counts]), *map(_plain, segment_tables(result, judge))]
         parts.append(_bullets([*remarks(judge), *worst]))
     parts += [_bullets(result.notes), *(paragraph(f"{judge.name}: {judge.statement}") for judge in result.judges)]
     parts.append(f"Report: {result.out}" if result.out else "Add --out FILE.html for charts, intervals and pictures.")
     return "\n\n".join(filter(None, parts))
 
 
-def _plain(sheet: Sheet) -> str:
+def _plain(figures: Table) -> str:
     """The terminal has room for the intervals of the two figures that decide."""
     rows = [
         [
             f"{cell.value} ({cell.interval})" if cell.interval and head in ("QWK", "Slope") else cell.value
-            for head, cell in zip(sheet.heads, row, strict=True)
+            for head, cell in zip(figures.heads, row, strict=True)
         ]
-        for row in sheet.rows
+        for row in figures.rows
     ]
     rows = [[name if len(name) <= 32 else f"...{name[-29:]}", *rest] for name, *rest in rows]
-    return f"{sheet.title}\n" + table([sheet.heads, *rows, *sheet.beside])
+    return f"{figures.title}\n" + table([figures.heads, *rows, *figures.beside])
 
 
 def _bullets(notes: Sequence[str]) -> str:
@@ -129,5 +129,5 @@ def _figure(value: float | None, form: str) -> str:
     return "undefined" if value is None else format(value, form)
 
 
-def _speed(judge: Judged) -> str:
+def _speed(judge: JudgeAgreement) -> str:
     return "" if judge.pairs_per_second is None else f"{judge.pairs_per_second:,.1f}"

@@ -9,16 +9,16 @@ from relgauge.stats.arrays import Floats, Indices, sum_by
 
 
 def draw(
-    population: pl.DataFrame, strata: Strata, size: int, spreads: Floats | None, rng: np.random.Generator
+    population: pl.DataFrame, strata: Strata, size: int, sds: Floats | None, rng: np.random.Generator
 ) -> tuple[pl.DataFrame, Indices]:
     """The drawn rows with stratum, weight and perhaps weight_cv; and each stratum's number of draws."""
     stratum, counts, volumes = strata.numbers(population), population["count"].to_numpy(), strata.volumes()
     screened = population.get_column("SCREENED", default=pl.repeat(False, len(counts), eager=True)).to_numpy()
     sizes = np.bincount(stratum)
     members = np.split(np.argsort(stratum.astype(np.min_scalar_type(len(sizes))), kind="stable"), np.cumsum(sizes)[:-1])
-    # Screened searches are a sample already. Taking none twice leaves the draws as good as drawn from the log itself.
+    # Screened rows are already a random sample of the log, so drawing from them without replacement keeps it one.
     most = np.where([screened[rows].all() and np.ptp(counts[rows]) == 0 for rows in members], sizes, np.inf)
-    draws = allocate(size, volumes / volumes.sum(), spreads, most)
+    draws = allocate(size, volumes / volumes.sum(), sds, most)
     drawn = np.concatenate(
         [
             rng.choice(rows, n, replace=False) if n <= limit < np.inf else rows[draw_by_volume(counts[rows], n, rng)]

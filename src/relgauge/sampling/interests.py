@@ -17,7 +17,7 @@ from relgauge.tables.source import Source, name_of
 
 INTERESTS_HELP = "sort queries into interests: their names, with commas between, or a table of query and interest"
 TOPICS_HELP = "find this many topics in the queries, and use them as interests"
-_MOST_INTERESTS = 200
+_MAX_INTERESTS = 200
 _KEY_WORDS = 3
 
 Vectors = NDArray[np.float32]
@@ -37,14 +37,14 @@ class Interests:
     ) -> "Interests | None":
         options.not_both(interests=interests, topics=topics)
         if interests is None:
-            return None if topics is None else cls(topics=options.whole(topics, "--topics", 2, _MOST_INTERESTS))
+            return None if topics is None else cls(topics=options.whole(topics, "--topics", 2, _MAX_INTERESTS))
         if isinstance(interests, str) and "," in interests and not os.path.exists(interests):  # noqa: PTH110
             interests = interests.split(",")
         if not isinstance(interests, list | tuple):
             return cls(examples=_read_examples(interests, columns))
         names = list(dict.fromkeys(filter(None, map(str.strip, interests))))
-        if not 2 <= len(names) <= _MOST_INTERESTS:
-            raise InputError(f"--interests takes 2 to {_MOST_INTERESTS} names, with commas between")
+        if not 2 <= len(names) <= _MAX_INTERESTS:
+            raise InputError(f"--interests takes 2 to {_MAX_INTERESTS} names, with commas between")
         return cls(names=names)
 
     def of(self, queries: pl.Series, seed: int) -> pl.Series:
@@ -69,8 +69,8 @@ def _read_examples(source: Source, columns: Sequence[str]) -> pl.DataFrame:
     if "interest" not in table.columns and table.width != 2:
         raise InputError(f"{name_of(source)} needs the columns query and interest; found {listed(table.columns)}")
     examples = table.select("query", interest="interest" if "interest" in table.columns else pl.last()).drop_nulls()
-    if not 2 <= examples["interest"].n_unique() <= _MOST_INTERESTS:
-        raise InputError(f"{name_of(source)} must name 2 to {_MOST_INTERESTS} interests")
+    if not 2 <= examples["interest"].n_unique() <= _MAX_INTERESTS:
+        raise InputError(f"{name_of(source)} must name 2 to {_MAX_INTERESTS} interests")
     return examples.unique("query", keep="first").sort("query")
 
 

@@ -7,7 +7,7 @@ from relgauge.common.errors import InputError
 from relgauge.experiment.alignment import query_keys
 from relgauge.experiment.build import NO_SEGMENT
 from relgauge.sampling.strata import Strata
-from relgauge.stats.allocation import shrunk_spreads
+from relgauge.stats.allocation import shrunk_sds
 from relgauge.stats.arrays import Floats
 
 
@@ -33,10 +33,10 @@ def pilot_queries(run: Run, population: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def pilot_spreads(pilot: pl.DataFrame, strata: Strata) -> Floats | None:
+def pilot_sds(pilot: pl.DataFrame, strata: Strata) -> Floats | None:
     stratum = strata.numbers(pilot)
     known = pilot.filter(stratum >= 0)
     if known.is_empty():
         return None
     deltas, shares = (known[name].to_numpy() for name in ("DELTA", "SHARE"))
-    return shrunk_spreads(stratum[stratum >= 0], deltas, shares, len(strata.names))
+    return shrunk_sds(stratum[stratum >= 0], deltas, shares, len(strata.names))

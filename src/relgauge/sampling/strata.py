@@ -1,4 +1,4 @@
-"""The strata of a population: every combination of its dimensions, but for those too thin to stand alone."""
+"""The strata of a population: every combination of its dimensions, with the smallest combinations merged."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ import polars as pl
 
 from relgauge.stats.arrays import Floats, Indices, sum_by
 
-THIN = 5
+MIN_STRATUM_DRAWS = 5
 """A stratum whose share of the sample is under this many draws is merged."""
 
 _OTHER = "other"
@@ -16,18 +16,18 @@ _OTHER = "other"
 @dataclass(frozen=True)
 class Strata:
     dimensions: list[str]
-    cells: pl.DataFrame  # the dimensions, VOLUME and STRATUM (a number): one row a combination that was searched for
+    cells: pl.DataFrame  # the dimensions, VOLUME and STRATUM (a number): one row per combination that was searched for
     names: list[str]
 
     @classmethod
     def of(cls, population: pl.DataFrame, dimensions: list[str], size: int) -> "Strata":
-        """Thin strata give up their last dimension first, and so on, until they are thick enough together."""
+        """Merge small strata by ignoring their last dimension, then the one before, until they are large enough."""
         cells = population.group_by(dimensions).agg(VOLUME=pl.sum("count")).sort(dimensions)
-        least = THIN * cells["VOLUME"].sum() / size
+        least = MIN_STRATUM_DRAWS * cells["VOLUME"].sum() / size
         kept = pl.Series(np.full(cells.height, len(dimensions)))
         for depth in range(len(dimensions), 0, -1):
-            thin = _grouped(cells, dimensions, kept).select(pl.sum("VOLUME").over("GROUP") < least).to_series()
-            kept = kept.set(thin & (kept == depth), depth - 1)
+            small = _grouped(cells, dimensions, kept).select(pl.sum("VOLUME").over("GROUP") < least).to_series()
+            kept = kept.set(small & (kept == depth), depth - 1)
         cells = _grouped(cells, dimensions, kept)
         groups = cells.group_by("GROUP", maintain_order=True).agg(pl.sum("VOLUME"), pl.first("NAME"))
         lightest = groups.sort("VOLUME", maintain_order=True).head(2)

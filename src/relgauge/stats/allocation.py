@@ -4,16 +4,16 @@ import numpy as np
 
 from relgauge.stats.arrays import Floats, Indices, mean_by
 
-FEWEST_DRAWS = 2
-_FLOOR = 0.5  # of its proportional share, so that a lucky pilot starves no stratum
-_PRIOR_QUERIES = 5  # how many queries' worth the overall spread counts for, beside a stratum's own
+MIN_DRAWS = 2
+_MIN_SHARE = 0.5  # of a stratum's proportional allocation, in case a pilot underestimates its variance
+_PRIOR_QUERIES = 5  # the weight of the overall variance beside a stratum's own, in queries
 
 
-def allocate(size: int, shares: Floats, spreads: Floats | None = None, most: Floats | None = None) -> Indices:
-    """In proportion to `shares`, or by Neyman's rule if the strata's `spreads` are known. None exceeds its `most`."""
-    least = np.maximum(_FLOOR * size * shares, FEWEST_DRAWS)
-    most = np.full(len(shares), np.inf) if most is None or most.sum() < size else np.maximum(most, FEWEST_DRAWS)
-    wanted = shares if spreads is None or not spreads.any() else shares * np.maximum(spreads / spreads.max(), 1e-6)
+def allocate(size: int, shares: Floats, sds: Floats | None = None, most: Floats | None = None) -> Indices:
+    """Proportional allocation, or Neyman allocation given standard deviations. `most` caps each stratum."""
+    least = np.maximum(_MIN_SHARE * size * shares, MIN_DRAWS)
+    most = np.full(len(shares), np.inf) if most is None or most.sum() < size else np.maximum(most, MIN_DRAWS)
+    wanted = shares if sds is None or not sds.any() else shares * np.maximum(sds / sds.max(), 1e-6)
     low, high = 0.0, size / wanted.min()
     for _ in range(200):
         middle = (low + high) / 2
@@ -24,8 +24,8 @@ def allocate(size: int, shares: Floats, spreads: Floats | None = None, most: Flo
     return draws
 
 
-def shrunk_spreads(stratum: Indices, values: Floats, weights: Floats, strata: int) -> Floats:
-    """Each stratum's standard deviation in a pilot, drawn towards that of all by as much as the pilot is thin."""
+def shrunk_sds(stratum: Indices, values: Floats, weights: Floats, strata: int) -> Floats:
+    """Each stratum's standard deviation in a pilot, shrunk towards the overall one where it has few queries."""
     squares = (values - mean_by(stratum, values, weights, strata)[stratum]) ** 2
     df = np.maximum(np.bincount(stratum, minlength=strata) - 1, 0)
     overall = np.average((values - np.average(values, weights=weights)) ** 2, weights=weights)

@@ -11,8 +11,8 @@ from relgauge.stats.measures import Bounded, ControlVariate, Measures, imputed_g
 from relgauge.stats.rankings import Rankings
 from relgauge.stats.swaps import EMPTY
 
-_MOST_TRUST = 2.0  # above 1, for a judge whose grades are right in order but too close together
-_FEWEST_TO_TUNE = 20
+_MAX_TRUST = 2.0  # above 1, for a judge whose grades are right in order but too close together
+_MIN_SWAPS_TO_FIT = 20
 
 # The mean square of the difference in grade within a swap, taken until people's labels show their own.
 _ASSUMED_SQUARE = 2.0
@@ -30,23 +30,23 @@ class Audit:
     human: Floats
 
     @cached_property
-    def _clues(self) -> Floats:
+    def _predictors(self) -> Floats:
         """For each pair, the judge's grade and whether it rose or fell. The second takes up a steady bias."""
         moves = sum_by(self.rankings.pair, self.rankings.moves, self.rankings.pairs)
         return np.array([imputed_grades(self.rankings, self.judge), np.sign(moves)])
 
     @cached_property
-    def _evidence(self) -> tuple[Floats, Floats, Floats]:
-        """People's and the clues' differences on the swaps left to probability, and each one's part in the variance."""
+    def _observed(self) -> tuple[Floats, Floats, Floats]:
+        """For each swap drawn at random: people's difference, the predictors', and its weight in the variance."""
         swaps = self.audited.swaps
         rows = self.audited.drawn & ~swaps.level & (self.audited.probability < 1)
         rows &= (swaps.gained != EMPTY) & (swaps.lost != EMPTY)
         human = swaps[rows].differences(self.human)
-        clues = np.array([swaps[rows].differences(clue) for clue in self._clues])
+        predictors = np.array([swaps[rows].differences(predictor) for predictor in self._predictors])
         probability = self.audited.probability[rows]
         weight = (1 - probability) * (self._weights()[rows] / probability) ** 2
         known = ~np.isnan(human)
-        return human[known], clues[:, known], weight[known]
+        return human[known], predictors[:, known], weight[known]
 
     def _weights(self) -> Floats:
         swaps, rankings = self.judged.swaps, self.rankings
@@ -54,35 +54,35 @@ class Audit:
         return share * swaps.mass / self.judged.probability
 
     @cached_property
-    def _slopes(self) -> Floats:
-        """The multiples of the clues that leave the least variance."""
-        human, clues, weight = self._evidence
-        if len(human) < _FEWEST_TO_TUNE:
-            return np.zeros(len(clues))
+    def _coefficients(self) -> Floats:
+        """The multiples of the predictors that leave the least variance."""
+        human, predictors, weight = self._observed
+        if len(human) < _MIN_SWAPS_TO_FIT:
+            return np.zeros(len(predictors))
         root = np.sqrt(weight)
-        trust = np.clip(np.linalg.lstsq((clues * root).T, human * root)[0][0], 0, _MOST_TRUST)
-        return np.array([trust, *np.linalg.lstsq((clues[1:] * root).T, (human - trust * clues[0]) * root)[0]])
+        trust = np.clip(np.linalg.lstsq((predictors * root).T, human * root)[0][0], 0, _MAX_TRUST)
+        return np.array([trust, *np.linalg.lstsq((predictors[1:] * root).T, (human - trust * predictors[0]) * root)[0]])
 
     @property
     def trust(self) -> float:
         """The lambda of PPI++."""
-        return float(self._slopes[0])
+        return float(self._coefficients[0])
 
     def _predicted(self) -> Floats:
-        scaled = self._slopes @ self._clues
+        scaled = self._coefficients @ self._predictors
         known = ~np.isnan(self.human)
         return scaled + ((self.human - scaled)[known].mean() if known.any() else 0.0)
 
     @cached_property
     def corrected(self) -> Measures:
-        guide = ControlVariate(self.judged, self._predicted())
-        return measure_draw(self.rankings, self.shares, self.audited, self.human, guide)
+        control_variate = ControlVariate(self.judged, self._predicted())
+        return measure_draw(self.rankings, self.shares, self.audited, self.human, control_variate)
 
     def bias(self) -> Measures:
         """The judge's delta less people's."""
         judge, human = (imputed_grades(self.rankings, grades) for grades in (self.judge, self.human))
-        guide = ControlVariate(self.judged, judge - self._predicted())
-        bias = measure_draw(self.rankings, self.shares, self.audited, judge - human, guide).delta.point
+        control_variate = ControlVariate(self.judged, judge - self._predicted())
+        bias = measure_draw(self.rankings, self.shares, self.audited, judge - human, control_variate).delta.point
         people = self.corrected.delta
         low, high = (
             replace(bias, value=bias.value + people.point.value - end.value) for end in (people.high, people.low)
@@ -91,10 +91,10 @@ class Audit:
 
     def added_error(self, queue: PriorityOrder, labels: int) -> tuple[float, float]:
         """What an audit of this many labels is expected to add to delta's variance, and its heaviest swap."""
-        human, clues, weight = self._evidence
+        human, predictors, weight = self._observed
         rows = self.judged.drawn & ~queue.swaps.level
-        if len(human) >= _FEWEST_TO_TUNE:
-            square = float(np.average((human - self._slopes @ clues) ** 2, weights=weight))
+        if len(human) >= _MIN_SWAPS_TO_FIT:
+            square = float(np.average((human - self._coefficients @ predictors) ** 2, weights=weight))
         else:
             square = _ASSUMED_SQUARE
         weights, probability = self._weights()[rows], queue.take(labels).probability[rows]

@@ -1,4 +1,4 @@
-"""What a run says about other samples of the same searches: their errors and their cost."""
+"""Power analysis: the variance and cost of other samples of the same searches, estimated from one run."""
 
 import math
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from relgauge.stats.estimator import Estimate, Measure, estimate, mean
 
 
 @dataclass(frozen=True)
-class Spread:
+class StratumMoments:
     """A value's mean and variance in each stratum, and the strata's shares of the searches."""
 
     shares: Floats
@@ -20,12 +20,12 @@ class Spread:
     variances: Floats
 
     @classmethod
-    def of(cls, design: Design, stratum: Indices, values: Floats) -> "Spread":
+    def of(cls, design: Design, stratum: Indices, values: Floats) -> "StratumMoments":
         stratum, values = np.unique(stratum, return_inverse=True)[1], values[design.query]
         weights = design.weight * design.repeats
         totals = sum_by(stratum, weights, 0)
         means = mean_by(stratum, values, weights, 0)
-        # Without the correction, finer strata would always look better. One of a single draw is taken to be typical.
+        # Bessel's correction, or finer strata would always look better. A stratum of one draw gets the overall variance.
         freedom = 1 - sum_by(stratum, weights * design.weight, 0) / totals**2
         overall = np.average((values - np.average(values, weights=weights)) ** 2, weights=weights)
         squares = mean_by(stratum, (values - means[stratum]) ** 2, weights, 0)
@@ -58,14 +58,14 @@ def two_sample_mde(variance: float, size: int, level: float) -> float:
 def distinct_cost(costs: Floats, draws: Floats, ratio: float) -> float:
     """The expected cost of `ratio` times as many draws, where a query is paid for once however often it is drawn.
 
-    Beyond the present size, new queries are taken to keep coming as fast as they came last, which errs upwards.
+    Beyond the present size, new queries are assumed to keep arriving at the current rate, which overestimates.
     """
     if ratio <= 1:
         return float(costs @ (1 - (1 - ratio) ** draws))
     return float(costs.sum() + (ratio - 1) * costs[draws == 1].sum())
 
 
-def false_alarms(design: Design, values: Floats, size: int, trials: int, rng: np.random.Generator) -> float:
+def false_positive_rate(design: Design, values: Floats, size: int, trials: int, rng: np.random.Generator) -> float:
     """An A/A test: the share of resamples whose interval leaves out the mean that they were drawn around."""
     measure, volumes = Measure(values), design.weight * design.repeats
     truth = mean(design.domain(), measure)

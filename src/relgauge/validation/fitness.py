@@ -2,8 +2,8 @@
 
 from typing import Any
 
-LEAST_QWK = 0.4
-LEAST_SLOPE = 0.3
+MIN_QWK = 0.4
+MIN_SLOPE = 0.3
 
 
 def fitness(figures: dict[str, Any], *, with_arms: bool) -> tuple[bool, str]:
@@ -13,7 +13,7 @@ def fitness(figures: dict[str, Any], *, with_arms: bool) -> tuple[bool, str]:
         return False, "Not shown fit to gate on: people gave every pair one label. Label good and bad results too."
     if "qwk" not in intervals:
         return False, "Not shown fit to gate on: too few queries are labelled to tell. Label more, 50 if you can."
-    bars = {"qwk": ("QWK", LEAST_QWK), "slope": ("the slope of its deltas on people's", LEAST_SLOPE)}
+    bars = {"qwk": ("QWK", MIN_QWK), "slope": ("the slope of its deltas on people's", MIN_SLOPE)}
     said = {
         name: f"{title} is {figures[name]:.2f} ({intervals[name][0]:.2f} to {intervals[name][1]:.2f})"
         for name, (title, _) in bars.items()

@@ -41,7 +41,7 @@ class Agreement:
 
 
 @dataclass(frozen=True)
-class Group(Agreement):
+class SegmentAgreement(Agreement):
     dimension: str
 
 
@@ -64,7 +64,7 @@ class Disagreement:
 
 
 @dataclass(frozen=True)
-class Judged(Agreement):
+class JudgeAgreement(Agreement):
     fit_to_gate: bool
     statement: str
     pairs_per_second: float | None
@@ -73,7 +73,7 @@ class Judged(Agreement):
     calibration: list[Bin]
     calibration_error: float  # the mean gap between a bin's two means
     worst: list[Disagreement]
-    segments: list[Group]
+    segments: list[SegmentAgreement]
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ class Validations(Result):
     queries: int
     k: int | None  # None without arms
     raters: Raters | None
-    judges: list[Judged]
+    judges: list[JudgeAgreement]
     notes: list[str]
     seed: int
     out: str | None

@@ -16,9 +16,9 @@ from relgauge.stats import agreement
 from relgauge.stats.agreement import DELTAS, FEWEST_QUERIES, LEVELS, QueryScores
 from relgauge.stats.arrays import Floats, Indices, Mask
 from relgauge.validation.fitness import fitness
-from relgauge.validation.opinions import Opinions
-from relgauge.validation.people import People, groups
-from relgauge.validation.results import Bin, Disagreement, Error, Group, Judged
+from relgauge.validation.human_labels import HumanLabels, groups
+from relgauge.validation.judge_labels import JudgeLabels
+from relgauge.validation.results import Bin, Disagreement, Error, JudgeAgreement, SegmentAgreement
 
 SCORES = "control", "treatment", "delta"
 _WORST = 12
@@ -28,7 +28,7 @@ _BIN_WIDTH = 1 / 8  # of the scale
 class Arms:
     """An experiment whose pairs people labelled."""
 
-    def __init__(self, experiment: Experiment, people: People) -> None:
+    def __init__(self, experiment: Experiment, people: HumanLabels) -> None:
         self.experiment = experiment
         # The grader's work is to find each of the arms' pairs in a table, so it is asked for their rows' numbers.
         numbered = people.pairs.select(*people.keys, "item_id", label=pl.int_range(pl.len()))
@@ -47,48 +47,49 @@ class Arms:
 
 
 @dataclass(frozen=True)
-class Panel:
+class Scorer:
     """Everything that a judge is held against."""
 
-    people: People
+    people: HumanLabels
     arms: Arms | None
     dimensions: pl.DataFrame
     texts: pl.DataFrame | None
     use: str
     seed: int
 
-    def judge(self, opinions: Opinions) -> tuple[Judged, Floats | None]:
+    def judge(self, labels: JudgeLabels) -> tuple[JudgeAgreement, Floats | None]:
         """Also gives the judge's scores of each of the arms' queries."""
-        people, known = self.people, np.isfinite(opinions.label)
-        level = opinions.level
-        scores = self.arms.scores(getattr(opinions, self.use)) if self.arms else None
+        people, known = self.people, np.isfinite(labels.label)
+        level = labels.level
+        scores = self.arms.scores(getattr(labels, self.use)) if self.arms else None
 
         def figures(rows: Mask) -> dict[str, Any]:
-            found = self._pairs(level, opinions.score, rows & known)
+            found = self._pairs(level, labels.score, rows & known)
             lists = self._queries(scores, rows)
             joined = {"intervals": found["intervals"] | lists["intervals"], "notes": found["notes"] + lists["notes"]}
             return found | lists | joined
 
         overall = figures(np.ones(len(known), bool))
         human, judged = (
-            people.scale.from_grades(grades) for grades in (people.pairs["label"].to_numpy(), opinions.score)
+            people.scale.from_grades(grades) for grades in (people.pairs["label"].to_numpy(), labels.score)
         )
         bins = self._calibration(human[known], judged[known])
         fit, statement = fitness(overall, with_arms=self.arms is not None)
         confusion = agreement.confusions(np.zeros(known.sum(), int), people.level[known], level[known], people.levels)
-        return Judged(
-            name=opinions.name,
+        return JudgeAgreement(
+            name=labels.name,
             **overall,
             fit_to_gate=fit,
             statement=statement,
-            pairs_per_second=opinions.pairs_per_second,
-            left_out=opinions.left_out,
+            pairs_per_second=labels.pairs_per_second,
+            left_out=labels.left_out,
             confusion=confusion[0].astype(int).tolist(),
             calibration=bins,
             calibration_error=sum(each.pairs * abs(each.judged - each.human) for each in bins) / int(known.sum()),
             worst=self._worst(human, judged),
             segments=[
-                Group(name=name, dimension=kind, **figures(rows)) for kind, name, rows in groups(self.dimensions)
+                SegmentAgreement(name=name, dimension=kind, **figures(rows))
+                for kind, name, rows in groups(self.dimensions)
             ],
         ), scores
 

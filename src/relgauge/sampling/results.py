@@ -1,12 +1,73 @@
-"""What `power` returns."""
+"""What `sample` and `power` return."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
-from relgauge.common.numbers import duration, percent
+import polars as pl
+
+from relgauge.common.numbers import counted, duration, percent
 from relgauge.common.result import Result
 from relgauge.common.text import paragraph, table
+from relgauge.sampling.strata import MIN_STRATUM_DRAWS
 
-_ALARMING = 0.065  # over 1,000 trials, a true 5% seldom shows more than this
+_STRATA_SHOWN = 40
+_MAX_FALSE_POSITIVES = 0.065  # over 1,000 trials, a true rate of 5% seldom shows more than this
+
+
+@dataclass(frozen=True)
+class Stratum:
+    name: str
+    share: float  # of all searches
+    draws: int
+    merged: int  # how many small strata it was made of, or 0
+
+
+@dataclass(frozen=True, repr=False)
+class Sampling(Result):
+    size: int
+    queries: int
+    log_searches: float
+    log_queries: int
+    head_count: float  # the least count of a head query
+    torso_count: float
+    stratified_by: list[str]
+    allocation: str
+    weights_estimated: bool
+    strata: list[Stratum]
+    seed: int
+    inputs: dict[str, str]  # hashes
+    out: str | None
+    table: pl.DataFrame = field(repr=False, compare=False)
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
+        """So that the result can be passed wherever its table can."""
+        return self.table.__arrow_c_stream__(requested_schema)
+
+    def summary(self) -> str:
+        opening = (
+            f"Drew {self.size:,} searches ({counted(self.queries, 'distinct query', 'distinct queries')}) from "
+            f"{self.log_searches:,.0f} ({self.log_queries:,} distinct), in "
+            f"{counted(len(self.strata), 'stratum', 'strata')} by {', '.join(self.stratified_by)}, with "
+            f"{self.allocation} allocation. A head query has {self.head_count:,.0f} searches or more, and a torso "
+            f"query {self.torso_count:,.0f}."
+        )
+        shown = sorted(self.strata, key=lambda stratum: -stratum.share)[:_STRATA_SHOWN]
+        rows = [
+            (s.name, percent(s.share), f"{s.draws:,}", f"{s.merged} merged" * bool(s.merged))
+            for s in self.strata
+            if s in shown
+        ]
+        notes = []
+        if len(shown) < len(self.strata):
+            notes.append(f"{len(self.strata) - len(shown):,} smaller strata are in --json.")
+        if merged := sum(stratum.merged for stratum in self.strata):
+            notes.append(f"{merged:,} strata were merged, so that each gets about {MIN_STRATUM_DRAWS} draws or more.")
+        if self.weights_estimated:
+            notes.append("The interests' shares were estimated; `compare` takes their error from the weight_cv column.")
+        notes.append(
+            f"Written to {self.out}. Pass it to `compare --sample`." if self.out else "Add --out FILE to write it."
+        )
+        return "\n\n".join([paragraph(opening), table([("Stratum", "Searches", "Draws", ""), *rows]), "\n".join(notes)])
 
 
 @dataclass(frozen=True)
@@ -71,11 +132,13 @@ class Power(Result):
             for c in self.costs
         ]
         parts.append("Cost and turnaround\n" + table([("", "Labels", "Each", "Cost", "Time"), *rows]))
-        advice = "That is too many: draw more." if self.aa_false_alarms > _ALARMING else "Up to 5% is as it should be."
+        advice = (
+            "That is too many: draw more." if self.aa_false_alarms > _MAX_FALSE_POSITIVES else "About 5% is expected."
+        )
         parts.append(
             paragraph(
                 f"A/A check: {self.aa_false_alarms:.1%} of {self.aa_trials:,} resamples of {self.aa_size:,} draws, "
-                f"with the effect taken out, showed one. {advice}"
+                f"with the effect subtracted, gave a false positive. {advice}"
             )
         )
         return "\n\n".join(parts)
@@ -97,7 +160,7 @@ class Power(Result):
             "Estimator",
             "Draws",
             "Sigma",
-            "Cut",
+            "Reduction",
             "Two-sample MDE",
             "Paired sigma",
             "Paired MDE",

@@ -18,10 +18,10 @@ from relgauge.tables.labels import Scale
 from relgauge.training.examples import count_levels
 from relgauge.validation.results import Raters
 
-MOST_GROUPS = 50
+MAX_SEGMENTS = 50
 
 
-class People:
+class HumanLabels:
     """`pairs` has query, [market], item_id, label (the raters' mean grade), level (their median) and query_no."""
 
     def __init__(self, ratings: pl.DataFrame, scale: Scale, name: str) -> None:
@@ -75,6 +75,6 @@ def groups(dimensions: pl.DataFrame) -> Iterator[tuple[str, str, Mask]]:
     """Each dimension's name, each of its values, and the pairs that have it."""
     for column in dimensions:
         names = column.unique().sort().to_list()
-        if 1 < len(names) <= MOST_GROUPS:
+        if 1 < len(names) <= MAX_SEGMENTS:
             for name in sorted(names, key=lambda name: CLASSES.index(name) if name in CLASSES else len(CLASSES)):
                 yield column.name, name, (column == name).to_numpy()

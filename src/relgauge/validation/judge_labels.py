@@ -17,13 +17,13 @@ from relgauge.labelling.query_text import in_words
 from relgauge.stats.arrays import Floats, Indices
 from relgauge.tables.labels import AS_JUDGED
 from relgauge.tables.source import Source
-from relgauge.validation.people import People
+from relgauge.validation.human_labels import HumanLabels
 
 TRAINED_ON = "the judge was trained on them"
 
 
 @dataclass(frozen=True)
-class Opinions:
+class JudgeLabels:
     """A value from 1 to 5 for each of people's pairs, or NaN where the pair is left out."""
 
     name: str
@@ -35,7 +35,7 @@ class Opinions:
     pairs_per_second: float | None = None
 
 
-def of_table(grades: pl.DataFrame, name: str, people: People) -> Opinions:
+def of_table(grades: pl.DataFrame, name: str, people: HumanLabels) -> JudgeLabels:
     if grades.is_empty():
         raise InputError(f"{name} has no label")
     means = grades.group_by(*query_keys(grades), "item_id").mean()
@@ -43,17 +43,17 @@ def of_table(grades: pl.DataFrame, name: str, people: People) -> Opinions:
     label, lacking = found["label"].to_numpy(), found["label"].null_count()
     score = found["score"].to_numpy() if "score" in found.columns else label
     level = _levels(people, label, score, found[AS_JUDGED].to_numpy() if AS_JUDGED in found.columns else None)
-    return Opinions(name, label, score, level, {"the table lacks them": lacking} if lacking else {})
+    return JudgeLabels(name, label, score, level, {"the table lacks them": lacking} if lacking else {})
 
 
 def of_judge(
     spec: JudgeSpec,
-    people: People,
+    people: HumanLabels,
     items: Source,
     texts: pl.DataFrame | None,
     columns: Sequence[str],
     headers: Sequence[str],
-) -> Opinions:
+) -> JudgeLabels:
     pairs = in_words(people.pairs.select(*people.keys, "item_id"), texts)
     seen = np.zeros(pairs.height, bool)
     if folder := trained_folder(spec.name):
@@ -67,10 +67,10 @@ def of_judge(
     label[~seen], score[~seen] = labels.select(pl.col("label", "score").cast(pl.Float64)).to_numpy().T
     left_out = ({TRAINED_ON: int(seen.sum())} if seen.any() else {}) | count_problems(labels)
     level = _levels(people, label, score, spec.stretch.place(score) if spec.stretch else None)
-    return Opinions(spec.name, label, score, level, left_out, spec.fingerprint, rate)
+    return JudgeLabels(spec.name, label, score, level, left_out, spec.fingerprint, rate)
 
 
-def _levels(people: People, label: Floats, score: Floats, own_level: Floats | None) -> Indices:
+def _levels(people: HumanLabels, label: Floats, score: Floats, own_level: Floats | None) -> Indices:
     """A trained judge names its level. Another's label may lie between two levels, and then its score says more."""
     said = own_level if own_level is not None else label if people.levels == 5 else score
     return people.level_of(np.nan_to_num(said.round(6), nan=1))
