@@ -30,7 +30,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except GateFailed as failure:
         result, status = failure.result, GATE_FAILED
     except (InputError, OSError) as error:
-        tell(f"relgauge {command}: {error}")
+        named = isinstance(error, OSError) and error.filename
+        tell(f"relgauge {command}: {f'{error.filename}: {error.strerror}' if named else error}")
         return UNAVAILABLE if isinstance(error, ServiceUnavailable) else BAD_INPUT
     except KeyboardInterrupt:
         tell(f"relgauge {command}: interrupted")

@@ -1,6 +1,10 @@
-"""Tables back out, in the format that the file's name asks for."""
+"""Write a table in the format that its file name asks for."""
 
+import io
 import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import polars as pl
@@ -19,12 +23,16 @@ def check_local(path: str | os.PathLike[str]) -> Path:
         raise InputError("results are written to this machine: give a local path, and copy the file afterwards")
     if (local := Path(path).expanduser()).is_dir():
         raise InputError(f"{path} is a folder: give the name of a file")
+    if local.exists() and not local.is_file():
+        raise InputError(f"{path} is a device or a pipe: give the name of a file")
     return local
 
 
 def refuse_replacing(out: str | os.PathLike[str], *inputs: object) -> None:
     for path in inputs:
-        if (
+        if isinstance(path, list | tuple):
+            refuse_replacing(out, *path)
+        elif (
             isinstance(path, str | os.PathLike)
             and Path(path).expanduser().resolve() == Path(out).expanduser().resolve()
         ):
@@ -40,11 +48,13 @@ def check_writable(path: str | os.PathLike[str]) -> str:
     raise InputError(f"{path}: the name must end in one of {', '.join(_SUFFIXES)}")
 
 
-def write_table(frame: pl.DataFrame, path: str | os.PathLike[str], *, bom: bool = False) -> None:
-    """Excel reads CSV as UTF-8 only if it starts with a `bom`."""
-    suffix = check_writable(path)
+def write_table(
+    frame: pl.DataFrame, path: str | os.PathLike[str], *, bom: bool = False, like: Path | None = None
+) -> None:
+    """The format is that of the name `like`, or else of `path`. Excel reads CSV as UTF-8 only if it has a `bom`."""
+    suffix = check_writable(like or path)
     packed = suffix.endswith(".gz")
-    with replacing(Path(path).expanduser()) as draft:
+    with replacing(Path(path).expanduser()) as draft, _as_os_error():
         match suffix.removesuffix(".gz"):
             case ".parquet":
                 frame.write_parquet(draft)
@@ -65,6 +75,17 @@ def write_table(frame: pl.DataFrame, path: str | os.PathLike[str], *, bom: bool 
                 )
 
 
+@contextmanager
+def _as_os_error() -> Iterator[None]:
+    """Polars reports a full disk as one of several exceptions, with the error's number only in the message."""
+    try:
+        yield
+    except (OSError, pl.exceptions.PolarsError) as error:
+        if found := re.search(r"\(os error (\d+)\)", str(error)):
+            raise OSError(int(found[1]), os.strerror(int(found[1]))) from error
+        raise
+
+
 def _with_apostrophes(frame: pl.DataFrame, formula: str) -> pl.DataFrame:
     """Text that a spreadsheet would run as a formula gets an apostrophe, which our readers take off."""
     texts = pl.col(pl.String, pl.Categorical, pl.Enum).cast(pl.String)
@@ -74,15 +95,22 @@ def _with_apostrophes(frame: pl.DataFrame, formula: str) -> pl.DataFrame:
 
 def _write_sheet(frame: pl.DataFrame, path: Path) -> None:
     from xlsxwriter import Workbook
+    from xlsxwriter.exceptions import FileCreateError
 
     too_long = frame.select(pl.col(pl.String).str.len_chars() > _SHEET_CELL)
     if frame.height > _SHEET_ROWS or any(column.any() for column in too_long):
         raise InputError(
             f"a sheet holds {_SHEET_ROWS:,} rows and {_SHEET_CELL:,} characters a cell: write CSV or Parquet"
         )
-    with Workbook(path, {"constant_memory": True}) as book:
-        sheet = book.add_worksheet()
-        # The general `write` would turn text into formulas and links.
-        sheet.add_write_handler(str, lambda sheet, row, place, text, *_: sheet.write_string(row, place, text))
-        for number, row in enumerate([frame.columns, *frame.fill_nan(None).iter_rows()]):
-            sheet.write_row(number, 0, row)
+    packed = io.BytesIO()  # XlsxWriter leaves a file open if it cannot finish it
+    book = Workbook(packed, {"constant_memory": True})
+    sheet = book.add_worksheet()
+    # The general `write` would turn text into formulas and links.
+    sheet.add_write_handler(str, lambda sheet, row, place, text, *_: sheet.write_string(row, place, text))
+    for number, row in enumerate([frame.columns, *frame.fill_nan(None).iter_rows()]):
+        sheet.write_row(number, 0, row)
+    try:
+        book.close()
+    except FileCreateError as error:
+        raise error.args[0] from None
+    path.write_bytes(packed.getbuffer())
