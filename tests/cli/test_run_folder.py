@@ -107,7 +107,7 @@ def test_a_failure_at_each_step_leaves_one_whole_run(old, method, lasting):
             assert contents() == whole(outcomes[-1])
         if next(calls) <= step:
             break
-    assert outcomes.count(0) > 15 and outcomes[-1] == 1
+    assert outcomes.count(0) > 2 * len(NAMES) and outcomes[-1] == 1
 
 
 def test_a_kill_at_any_moment_leaves_one_whole_run(old, method):
