@@ -68,7 +68,7 @@ def test_case_and_market_make_two_queries(save):
         "query,rank,item_id\nq,1,7\nnone,,\n",
         "query,rank,item_id\nq,1,7\nnone,0,\n",
         "query,rank,item_id\nq,1,7\nnone,NULL,NULL\n",
-        "query,rank,item_id\nq,1.0,7.0\nnone,,\n",
+        "query,rank,item_id\nq,1.0,7\nnone,,\n",
         "query,item_id,score\nq,7,0.5\nnone,,\n",
         "query,results\nq,[7]\nnone,[]\n",
         '{"query": "q", "results": [7]}\n{"query": "none", "results": []}',

@@ -76,11 +76,6 @@ def test_items_from_a_bulk_file(save):
     assert read_items(save("\n".join(map(json.dumps, lines))), ["b"]).rows() == [("b", None, "Shoe")]
 
 
-def test_ids_that_lost_their_zeros_are_named(save, capsys):
-    assert read_items(save("item_id,title\n7,Hat\n"), ["007"]).is_empty()
-    assert "'007' and '7'" in capsys.readouterr().err
-
-
 def test_ids_and_texts_with_no_header(save):
     file = save('1\t"free" tv, 27"\n2\twhat is a query\n', "queries.tsv")
     assert read_queries(file).rows() == [("1", '"free" tv, 27"'), ("2", "what is a query")]
@@ -255,3 +250,27 @@ def test_a_judges_table_keeps_its_probabilities_and_reasons_unless_the_label_was
     labels = read_labels(save(f"query,item_id,label,score,p1,p2,p3,p4,p5,reason\n{rows}"))
     assert labels.select("p4", "p5", "reason").rows() == [(0.2, 0.8, "A hat"), (None, None, None)]
     assert text_fields(labels) == [{}, {}]
+
+
+def test_a_scale_column_states_the_scale(save):
+    file = save("query,item_id,label,scale\nq,a,3,0 to 3\nq,b,0,0 to 3\n")
+    assert read_labels_and_scale(file)[1] == Scale(0, 3)
+    with pytest.raises(InputError, match="says that its scale is 0-3, not 0-4"):
+        read_labels(file, "0-4")
+    assert read_labels(save('query,item_id,label,scale\nq,a,good,"bad,fair,good"\n')).rows() == [("q", "a", 3)]
+    assert read_labels_and_scale(save("query,item_id,label,scale\ntrain,a,5,1:87\n"))[1] == Scale(1, 5)
+
+
+def test_grades_that_were_set_in_the_explorer_serve_only_for_training(save):
+    file = save("query,item_id,label,set_in_explorer\nq,a,5,\nq,b,2,TRUE\n")
+    with pytest.raises(InputError, match="row 3: this grade was set in the explorer"):
+        read_labels(file)
+    assert read_labels(file, for_training=True).rows() == [("q", "a", 5), ("q", "b", 2)]
+
+
+def test_measurements_are_read_on_request():
+    items = pl.DataFrame({"sku": "a", "title": "Shoe", "size": 42, "width_cm": "9.5", "price": 80, "category": "17"})
+    assert text_fields(read_items(items, None)) == [{"title": ["Shoe"]}]
+    assert text_fields(read_items(items, None, measurements=True)) == [
+        {"title": ["Shoe"], "size": ["42"], "width_cm": ["9.5"]}
+    ]

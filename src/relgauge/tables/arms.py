@@ -8,14 +8,14 @@ from relgauge.common.errors import InputError
 from relgauge.common.text import notice
 from relgauge.tables.idlists import holds_lists, one_row_an_item
 from relgauge.tables.parsed import ROW
-from relgauge.tables.ranks import with_ranks
+from relgauge.tables.ranks import Ties, with_ranks
 from relgauge.tables.shapes import ARM, PAIRS, listed
 from relgauge.tables.source import Source
 from relgauge.tables.table import Table, open_table
 from relgauge.tables.values import as_text, with_keys, with_queries
 
 
-def read_arm(source: Source, *, columns: Sequence[str] = ()) -> pl.DataFrame:
+def read_arm(source: Source, *, columns: Sequence[str] = (), ties: Ties = "file") -> pl.DataFrame:
     """query, [market], [search_id], rank, item_id. A search with no results is one row with no rank and no item."""
     table = open_table(source, ARM, columns)
     frame = _rows(table)
@@ -24,14 +24,14 @@ def read_arm(source: Source, *, columns: Sequence[str] = ()) -> pl.DataFrame:
             f"{table.name} holds several arms in {table.theirs['arm']!r}: {listed(names)}. Give it as the only file, "
             "or use --columns arm= if that column does not name arms"
         )
-    return _lists(frame, table)
+    return _lists(frame, table, ties)
 
 
-def read_arms(source: Source, *, columns: Sequence[str] = ()) -> dict[str, pl.DataFrame]:
+def read_arms(source: Source, *, columns: Sequence[str] = (), ties: Ties = "file") -> dict[str, pl.DataFrame]:
     """Every arm of a table with an arm column, in order of appearance, from one reading."""
     table = open_table(source, ARM, columns)
     frame = _rows(table)
-    return {name: _lists(frame.filter(pl.col("arm") == name), table) for name in _names(frame)}
+    return {name: _lists(frame.filter(pl.col("arm") == name), table, ties) for name in _names(frame)}
 
 
 def read_pairs(source: Source, *, columns: Sequence[str] = ()) -> pl.DataFrame:
@@ -73,7 +73,7 @@ def _names(frame: pl.DataFrame) -> list[str]:
     return frame["arm"].drop_nulls().unique(maintain_order=True).to_list() if "arm" in frame.columns else []
 
 
-def _lists(frame: pl.DataFrame, table: Table) -> pl.DataFrame:
+def _lists(frame: pl.DataFrame, table: Table, ties: Ties) -> pl.DataFrame:
     frame = with_keys(frame, table, *table.present("query", "market", "search_id"))
     if holds_lists(frame, table, ordered=True):
         if frame.drop_nulls("query")[table.present("query", "market", "search_id")].is_duplicated().any():
@@ -83,7 +83,7 @@ def _lists(frame: pl.DataFrame, table: Table) -> pl.DataFrame:
     keys: list[str] = [key for key in ("query", "market", "search_id") if key in frame.columns]
     if "search_id" in keys:
         frame = frame.with_columns(pl.col("search_id").fill_null(""))
-    frame = with_ranks(_numbered(frame, keys), table)
+    frame = with_ranks(_numbered(frame, keys), table, ties)
 
     found = pl.col("item_id").is_not_null()
     # Hashes settle the usual case, in which no list repeats an item, far faster than the text can.

@@ -15,13 +15,14 @@ from relgauge.tables.table import Table
 TITLES = ("title", "producttitle", "productname", "itemtitle", "itemname", "name")  # the likeliest first
 
 # A known name is a word of _CONTENT, with any _PREFIXES before it and _SUFFIXES after it: product_brand_name_de.
+_MEASUREMENTS = "size dimension width height length depth diameter weight capacity volume power voltage year model"
 _CONTENT = """
     title subtitle name headline heading description desc text body content passage doc document abstract summary
     snippet excerpt overview synopsis plot caption alt transcript paragraph section chunk
-    brand manufacturer make model category categories subcategory subcategories taxonomy breadcrumb class department
+    brand manufacturer make category categories subcategory subcategories taxonomy breadcrumb class department
     collection type genre topic tag keyword board bullet bulletpoint feature highlight spec specification attribute
-    option colour color material fabric pattern style size fit shape finish flavour flavor scent gender agegroup season
-    occasion usage condition ingredient cuisine dimension author artist album director cast actor publisher
+    option colour color material fabric pattern style fit shape finish flavour flavor scent gender agegroup season
+    occasion usage condition ingredient cuisine author artist album director cast actor publisher
     titel bezeichnung beschreibung marke hersteller kategorie farbe größe titre nom marque catégorie couleur taille
     matière título titulo nombre descripción descripcion marca categoría categoria talla nome descrição descricao cor
     titolo descrizione colore naam omschrijving beschrijving merk kleur nazwa opis marka kategori renk
@@ -32,11 +33,11 @@ _PREFIXES = """
     product item article listing pin doc document page post video movie book recipe job course passage catalog variant
     link landing image display main primary secondary base master parent sub top leaf root short long full plain
     original meta seo google web metadata data field attribute attr property properties spec detail payload content
-    produkt artikel kurz lang 商品 产品
+    shoe screen pack net release produkt artikel kurz lang 商品 产品
 """
 _SUFFIXES = """
     name title text txt html value list path tree hierarchy level lvl l family group short long full plain raw
-    clean t ss en de fr es it pt nl pl tr ru sv da fi cs ja jp zh cn ko ar us gb uk
+    clean t ss en de fr es it pt nl pl tr ru sv da fi cs ja jp zh cn ko ar us gb uk eu mm cm in kg g lb ml
 """
 
 
@@ -45,10 +46,11 @@ def _any_of(words: str) -> str:
 
 
 _DESCRIBES_ITEM = re.compile(
-    rf"{_any_of(_PREFIXES)}{{0,3}}{_any_of(_CONTENT)}(?:{_any_of(_SUFFIXES)}|\d){{0,4}}"
+    rf"{_any_of(_PREFIXES)}{{0,3}}{_any_of(_CONTENT + _MEASUREMENTS)}(?:{_any_of(_SUFFIXES)}|\d){{0,4}}"
     # Every shop has its own attributes: attributes.heel_height.
     r"|(?:attribute|spec|specification)s(?!.*(?:cost|price|margin|supplier|seller|vendor|mail|phone|note|internal))\w+"
 )
+_MEASUREMENT = re.compile(rf"{_any_of(_PREFIXES)}{{0,3}}{_any_of(_MEASUREMENTS + ' option')}{_any_of(_SUFFIXES)}?")
 # In a table of labels these could be the query or the grade, so only a catalogue's are read.
 _DESCRIBES_CATALOGUE_ITEM = re.compile(r"question|answer|(top|(top|high|highly)?engage(d|ment)(derived)?)queries")
 
@@ -74,11 +76,21 @@ def text_columns(table: Table) -> list[str]:
         column
         for column in table.others
         if _describes_item(plain(column), in_catalogue=not table.has("label"))
-        and (plain(column) in TITLES or schema[column] in (pl.String, pl.Categorical, pl.Enum, pl.List(pl.String)))
+        and (plain(column) in TITLES or _can_be_text(schema[column], column))
     ]
     # The title leads, since a judge may cut the end. The file's own order would make a label depend on it.
     places = {title: place for place, title in enumerate(TITLES)}
     return sorted(chosen, key=lambda name: (places.get(plain(name), len(places)), "description" not in name, name))
+
+
+def is_measurement(column: str) -> bool:
+    """Whether a bare number in this column, such as size 42, tells a searcher something."""
+    return bool(_MEASUREMENT.fullmatch(plain(column)))
+
+
+def _can_be_text(dtype: pl.DataType, column: str) -> bool:
+    is_text = dtype in (pl.String, pl.Categorical, pl.Enum, pl.List(pl.String))
+    return is_text or (dtype.is_numeric() and is_measurement(column))
 
 
 def _describes_item(name: str, *, in_catalogue: bool) -> bool:

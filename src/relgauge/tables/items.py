@@ -10,7 +10,8 @@ import polars as pl
 
 from relgauge.common.errors import InputError
 from relgauge.common.text import Fields, notice
-from relgauge.tables.item_text import TITLES, text_columns, without_markup
+from relgauge.tables.ids import loose_spelling, refuse_lookalike_ids, saved_as_floats
+from relgauge.tables.item_text import TITLES, is_measurement, text_columns, without_markup
 from relgauge.tables.parsed import ROW
 from relgauge.tables.shapes import ITEMS, listed, plain, quoted
 from relgauge.tables.source import Source, folder_of, is_url
@@ -23,32 +24,64 @@ NOT_ITEM_COLUMNS = frozenset({"query", "market", "item_id", "label", "rater", "s
 """The columns of a table of labels that say nothing about the item."""
 
 _NOT_FIELDS = NOT_ITEM_COLUMNS | {"image"}
+_FEW_MISSING = 0.05
 _PICTURE = r"(?i)\.(jpe?g|png|webp|avif|gif)(\?\S*)?\W*$"
 _NOT_WORDS = r"(?i)^(\w+://\S+|[\d\s.,:/+%$€£¥-]+|\d{4}-\d\d-\d\dT\S+|true|false|nan|null|\\N)$"
 
 
-def read_items(source: Source, ids: Iterable[str] | None, *, columns: Sequence[str] = ()) -> pl.DataFrame:
-    """item_id, [market], image, then text columns, for `ids` alone (None for all). The rest never enters memory."""
+def read_items(
+    source: Source, ids: Iterable[str] | None, *, columns: Sequence[str] = (), measurements: bool = False
+) -> pl.DataFrame:
+    """item_id, [market], image, then text columns, for `ids` alone (None for all). The rest never enters memory.
+
+    A value that is only a number is left out, unless `measurements` asks for those of columns such as size and weight.
+    """
     table = _with_image_column(open_table(source, ITEMS, columns))
     keys = table.present("item_id", "market")
     read = text_columns(table)
     _report_columns(table, read)
     rows = table.rows.select(ROW, *table.theirs, *dict.fromkeys(read))
-    wanted = None if ids is None else pl.Series("item_id", ids if isinstance(ids, pl.Series) else list(ids), pl.String)
-    if wanted is not None:
-        near = wanted.to_frame().select(_loosely(pl.col("item_id")).unique()).to_series()
-        rows = rows.filter(_loosely(pl.col("item_id")).is_in(near.implode()))
-    frame = with_keys(table.collect(rows), table, *keys).drop_nulls("item_id")
-    if wanted is not None:
-        exact = frame["item_id"].is_in(wanted.implode())
-        if not exact.all() and (hint := lookalike_ids(wanted, frame["item_id"])):
-            notice(f"{table.name}: {hint}")
-        frame = frame.filter(exact)
+    if ids is None:
+        frame = with_keys(table.collect(rows), table, *keys).drop_nulls("item_id")
+    else:
+        wanted = pl.Series("item_id", ids if isinstance(ids, pl.Series) else list(ids), pl.String)
+        frame = _wanted_rows(rows, wanted.drop_nulls().unique(), table)
     items = frame.select(*keys, image=pl.lit(None, pl.String)).head(frame.height)
-    items = items.with_columns(item_columns(frame, table, folder_of(source)))
+    items = items.with_columns(item_columns(frame, table, folder_of(source), measurements=measurements))
     if items.select(keys).is_duplicated().any():
         items = _one_row_an_item(items, keys, table)
     return items
+
+
+def similar_item_ids(source: Source, ids: pl.Series, *, columns: Sequence[str] = ()) -> pl.Series:
+    """The catalogue's own spellings of `ids`, whatever their leading zeros, final .0 or letter case."""
+    table = open_table(source, ITEMS, columns)
+    return _similar_rows(table.rows.select(ROW, *table.present("item_id", "market")), ids, table)["item_id"]
+
+
+def _similar_rows(rows: pl.LazyFrame, ids: pl.Series, table: Table) -> pl.DataFrame:
+    spelling = loose_spelling(pl.col("item_id"))
+    near = ids.to_frame("item_id").select(spelling.unique()).to_series()
+    return with_keys(
+        table.collect(rows.filter(spelling.is_in(near.implode()))), table, *table.present("item_id", "market")
+    )
+
+
+def _wanted_rows(rows: pl.LazyFrame, wanted: pl.Series, table: Table) -> pl.DataFrame:
+    similar, ids = _similar_rows(rows, wanted, table), pl.col("item_id")
+    if not similar["item_id"].is_in(wanted.implode()).any():
+        if saved_as_floats(similar["item_id"]):
+            similar = similar.with_columns(ids.str.strip_suffix(".0"))
+        elif saved_as_floats(wanted):
+            similar = similar.with_columns(ids + ".0")
+    found = similar.filter(ids.is_in(wanted.implode()))
+    if missing := len(wanted) - found["item_id"].n_unique():
+        # A prefix or rounding shows only among all the ids. They cost a second reading, so a few gaps do without.
+        many = missing > _FEW_MISSING * len(wanted)
+        known = as_text(table.collect(rows.select(ids)).to_series(), table).to_frame() if many else similar
+        known = pl.concat([known.select(ids), found.select(ids)])
+        refuse_lookalike_ids(wanted.to_frame(), known, ("the results", table.name))
+    return found
 
 
 def items_for_pairs(items: pl.DataFrame, pairs: pl.DataFrame, *, strict: bool = True) -> pl.DataFrame:
@@ -83,7 +116,8 @@ def items_for_pairs(items: pl.DataFrame, pairs: pl.DataFrame, *, strict: bool = 
 
 
 def _report_columns(table: Table, read: list[str]) -> None:
-    if "text" not in table.renames and (left := [column for column in table.others if column not in read]):
+    chosen = {*read}
+    if "text" not in table.renames and (left := [column for column in table.others if column not in chosen]):
         notice(
             f"{table.name}: judges and raters read {listed(read) or 'no text column'}, and not {listed(left, 10)}. "
             "Choose other columns with --columns text=NAME,NAME."
@@ -134,41 +168,20 @@ def fields_json(items: pl.DataFrame) -> pl.Series:
     return items.with_columns(fields=pl.format("{{{}}}", joined))["fields"]
 
 
-def lookalike_ids(wanted: pl.Series, found: pl.Series) -> str | None:
-    """A sentence on the wanted ids that `found` has only in a damaged spelling, if there are any."""
-    ours, theirs = (ids.drop_nulls().unique().to_frame("id") for ids in (wanted, found))
-    missing, spare = ours.join(theirs, on="id", how="anti"), theirs.join(ours, on="id", how="anti")
-    alike = missing.join(spare, on=_loosely(pl.col("id"))).sort("id", "id_right")
-    if alike.is_empty():
-        return None
-    return (
-        f"{alike['id'].n_unique():,} ids match only if read as numbers, such as {quoted(alike['id'][0])} and "
-        f"{quoted(alike['id_right'][0])}. Ids are text: if a spreadsheet changed them, export them again as text."
-    )
-
-
-def _loosely(ids: pl.Expr) -> pl.Expr:
-    return (
-        ids.cast(pl.String)
-        .str.strip_chars_start(" \t\u00a0'0")
-        .str.strip_chars_end()
-        .str.strip_suffix(".0")
-        .str.normalize("NFKC")
-    )
-
-
-def item_columns(frame: pl.DataFrame, table: Table, folder: str) -> list[pl.Series]:
+def item_columns(frame: pl.DataFrame, table: Table, folder: str, *, measurements: bool = False) -> list[pl.Series]:
     """The image, if the table has that column, and each text column that has any text."""
-    texts = [_text(frame, table, column) for column in text_columns(table)]
-    texts = [text.alias(f"item {text.name}") if text.name in _NOT_FIELDS else text for text in texts]
-    return ([_images(frame, table, folder)] if table.has("image") else []) + [text for text in texts if text.count()]
+    texts = []
+    for column in text_columns(table):
+        values = without_markup(_lists_or_text(frame, table, column))
+        if not (plain(column) in TITLES or "text" in table.renames or (measurements and is_measurement(column))):
+            values = _words_only(values)
+        if values.count():
+            texts.append(values.alias(f"item {column}") if column in _NOT_FIELDS else values)
+    return ([_images(frame, table, folder)] if table.has("image") else []) + texts
 
 
-def _text(frame: pl.DataFrame, table: Table, column: str) -> pl.Series:
+def _words_only(values: pl.Series) -> pl.Series:
     """Each value is kept or dropped by itself, so that an item reads the same whichever others are read with it."""
-    values = without_markup(_lists_or_text(frame, table, column))
-    if plain(column) in TITLES or "text" in table.renames:
-        return values
     if values.dtype == pl.List:
         values = values.list.filter(~pl.element().str.contains(_NOT_WORDS))
         return values.to_frame().select(pl.when(pl.first().list.len() > 0).then(pl.first())).to_series()

@@ -12,12 +12,13 @@ from relgauge.common.errors import InputError
 from relgauge.common.text import notice
 from relgauge.tables.items import item_columns
 from relgauge.tables.numbers import with_numbers
-from relgauge.tables.shapes import LABELS, plain
+from relgauge.tables.shapes import LABELS, listed, plain
 from relgauge.tables.source import Source, folder_of
 from relgauge.tables.table import Table, open_table
 from relgauge.tables.values import as_text, with_keys, with_queries
 
 _ENOUGH_TO_SHOW_THE_SCALE = 50  # so many labels with no 5 among them are probably on another scale
+_WRITTEN_SCALE = r"^-?[\d.]+ ?(to|-) ?-?[\d.]+$|^[^,]*\pL[^,]*(,[^,]*\pL[^,]*)+$"  # "0 to 3" or "bad,fair,good"
 PROBABILITIES = [f"p{grade}" for grade in range(1, 6)]
 AS_JUDGED = "as_judged"  # a trained judge's level, as a number from 1 to 5. Its label is the nearest grade
 
@@ -56,24 +57,27 @@ class Scale:
 GRADES = Scale(1, 5)
 
 
-def read_labels(source: Source, scale: Scale | str | None = None, *, columns: Sequence[str] = ()) -> pl.DataFrame:
+def read_labels(
+    source: Source, scale: Scale | str | None = None, *, columns: Sequence[str] = (), for_training: bool = False
+) -> pl.DataFrame:
     """query, [market], item_id, label, [rater], then any item columns. One row a rating.
 
     A judge's table, which is known by its columns p1 to p5, also keeps those and any score, as_judged and reason.
     """
-    return read_labels_and_scale(source, scale, columns=columns)[0]
+    return read_labels_and_scale(source, scale, columns=columns, for_training=for_training)[0]
 
 
 def read_labels_and_scale(
-    source: Source, scale: Scale | str | None = None, *, columns: Sequence[str] = ()
+    source: Source, scale: Scale | str | None = None, *, columns: Sequence[str] = (), for_training: bool = False
 ) -> tuple[pl.DataFrame, Scale]:
     """Also gives the scale that the labels are on: `scale`, else the one that the file states, else 1-5."""
     table = open_table(source, LABELS, columns)
-    stated = Scale(*table.parsed.scale) if table.parsed.scale else GRADES
-    assumed = scale is None and not table.parsed.scale
-    scale = stated if scale is None else Scale.parse(scale)
     keys = table.present("query", "market", "item_id")
     frame = with_keys(table.collect(table.rows), table, *keys, *table.present("rater"))
+    if not for_training:
+        _refuse_overrides(frame, table)
+    stated = _stated_scale(frame, table, None if scale is None else Scale.parse(scale))
+    scale = stated or GRADES
     if scale.words:
         places = {word: str(place) for place, word in enumerate(scale.words, 1)}
         frame = frame.with_columns(as_text(frame["label"], table).str.to_lowercase().replace(places))
@@ -83,11 +87,43 @@ def read_labels_and_scale(
     if {*PROBABILITIES} <= {*table.others}:
         frame, judges_own = _with_judges_columns(frame, table, scale)
     else:
+        frame = _with_negatives_as_zero(frame, table, scale)
         _check_scale(frame, table, scale)
-        if assumed:
+        if not stated:
             _check_assumed_scale(frame, table)
     ours = frame.select(*keys, "label", *table.present("rater"), *judges_own)
     return ours.hstack(item_columns(frame, table, folder_of(source))), scale
+
+
+def _refuse_overrides(frame: pl.DataFrame, table: Table) -> None:
+    if "set_in_explorer" in table.others:
+        table.refuse(
+            frame,
+            as_text(frame["set_in_explorer"], table).str.to_lowercase().is_in(["true", "1", "yes"]),
+            "this grade was set in the explorer. Such pairs were chosen for disagreement, with the judge's grade in "
+            "sight, so they would bias a verdict, a validation or an audit. Only `relgauge train` takes them",
+        )
+
+
+def _stated_scale(frame: pl.DataFrame, table: Table, option: Scale | None) -> Scale | None:
+    """The scale that a `scale` column, the --scale option or the file's format gives, if any does."""
+    written = as_text(frame["scale"], table) if "scale" in table.others else pl.Series(dtype=pl.String)
+    if not (scales := {Scale.parse(text) for text in written.filter(written.str.contains(_WRITTEN_SCALE)).unique()}):
+        return option or (Scale(*table.parsed.scale) if table.parsed.scale else None)
+    if len(scales) > 1:
+        raise InputError(f"{table.name} mixes labels on the scales {listed(sorted(map(str, scales)))}. Keep one scale")
+    if option and option not in scales:
+        raise InputError(f"{table.name} says that its scale is {scales.pop()}, not {option}. Leave --scale out")
+    return scales.pop()
+
+
+def _with_negatives_as_zero(frame: pl.DataFrame, table: Table, scale: Scale) -> pl.DataFrame:
+    """Qrels mark spam and junk with negative labels, which trec_eval counts as 0."""
+    is_qrels = table.parsed.kind == "trec" or plain(table.theirs["item_id"]) in ("docno", "corpusid")
+    if not is_qrels or scale.low < 0 or not (count := (frame["label"] < 0).sum()):
+        return frame
+    notice(f"{table.name}: {count:,} negative labels count as 0, as in trec_eval.")
+    return frame.with_columns(pl.col("label").clip(lower_bound=0))
 
 
 def _check_assumed_scale(frame: pl.DataFrame, table: Table) -> None:
@@ -111,7 +147,12 @@ def _check_scale(frame: pl.DataFrame, table: Table, scale: Scale) -> None:
             frame,
             ~pl.col("label").is_between(scale.low, scale.high),
             f"label {{label}} is outside the scale {scale}. The labels run from {low:g} to {high:g}: "
-            f"if that is their scale, give --scale={Scale(low, high)}",
+            + (
+                f"if the negative ones mark spam or unjudged items, make them 0 or blank. Only if {low:g} is the "
+                f"lowest grade of relevance, give --scale={Scale(low, high)}"
+                if low < 0
+                else f"if that is their scale, give --scale={Scale(low, high)}"
+            ),
         )
 
 

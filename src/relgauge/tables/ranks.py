@@ -1,5 +1,7 @@
 """The order of each list, from its ranks or its scores."""
 
+from typing import Literal
+
 import polars as pl
 
 from relgauge.common.errors import InputError
@@ -8,12 +10,15 @@ from relgauge.tables.numbers import NO_VALUE, with_numbers
 from relgauge.tables.shapes import listed, quoted
 from relgauge.tables.table import Table
 
+Ties = Literal["file", "trec_eval"]
+"""Equal scores keep the file's order, or are ordered as trec_eval orders them: by item id, descending."""
+
 _FOUND = pl.col("item_id").is_not_null()
 _RANK, _SCORE = pl.col("rank"), pl.col("score")
 _SAME_LIST = (pl.col("list") == pl.col("list").shift()).fill_null(False)
 
 
-def with_ranks(frame: pl.DataFrame, table: Table) -> pl.DataFrame:
+def with_ranks(frame: pl.DataFrame, table: Table, ties: Ties) -> pl.DataFrame:
     """Rows in order of `list` and `rank`, with ranks from 1."""
     ranked = "rank" in frame.columns
     if ranked:
@@ -21,9 +26,10 @@ def with_ranks(frame: pl.DataFrame, table: Table) -> pl.DataFrame:
     by_score = "score" if "score" in frame.columns else "distance" if "distance" in frame.columns else None
     # Some writers fill the rank column with one value. In a TREC run, the format says that scores decide.
     blank = ranked and frame["rank"].min() == frame["rank"].max() and frame["list"].is_duplicated().any()
-    if by_score and (not ranked or blank or table.parsed.kind == "trec"):
+    if by_score and (not ranked or blank or table.parsed.kind == "trec" or ties == "trec_eval"):
         frame = _without_null_words(with_numbers(frame, table, by_score), table, by_score)
-        return _by_score(frame, table, by_score, ranked and not blank)
+        frame = _by_score(frame, table, by_score, ranked and not blank)
+        return _counted(_in_trec_eval_order(frame) if ties == "trec_eval" else frame)
     if ranked:
         return _by_rank(_without_null_words(frame, table, "rank"), table)
     if "" not in table.renames.get("rank", ()):
@@ -64,7 +70,14 @@ def _by_score(frame: pl.DataFrame, table: Table, column: str, ranked: bool) -> p
             )
         # The sort is stable, so ties keep the order of their ranks or rows, whatever the items are called.
         frame = frame.sort("list", "score", descending=[False, True], nulls_last=True, maintain_order=True)
-    return _counted(frame)
+    return frame
+
+
+def _in_trec_eval_order(frame: pl.DataFrame) -> pl.DataFrame:
+    score = _SCORE.cast(pl.Float32)  # trec_eval keeps scores as C floats, so near scores tie
+    if not frame.select((_SAME_LIST & (score.diff() == 0)).any()).item():
+        return frame
+    return frame.sort("list", score, "item_id", descending=[False, True, True], nulls_last=True)
 
 
 def _by_rank(frame: pl.DataFrame, table: Table) -> pl.DataFrame:

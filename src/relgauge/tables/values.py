@@ -58,24 +58,19 @@ def with_keys(frame: pl.DataFrame, table: Table, *columns: str) -> pl.DataFrame:
         frame = frame.with_columns(as_text(frame[column], table))
         refuse_long(frame, table, column, MAX_KEY_BYTES)
     if "item_id" in columns:
-        frame = _with_ids(frame, table)
+        _refuse_rounded_ids(frame, table)
     if "market" in columns:
         frame = frame.with_columns(pl.col("market").fill_null(""))
     return frame
 
 
-def _with_ids(frame: pl.DataFrame, table: Table) -> pl.DataFrame:
-    ids = pl.col("item_id")
-    if frame["item_id"].str.join("").str.contains("+", literal=True).item():
+def _refuse_rounded_ids(frame: pl.DataFrame, table: Table) -> None:
+    if frame["item_id"].str.join("").str.contains("+", literal=True).item():  # a quick test before the slow one
         table.refuse(
             frame,
-            ids.str.contains(r"^\d([.,]\d+)?[eE]\+\d\d$"),
+            pl.col("item_id").str.contains(r"^\d([.,]\d+)?[eE]\+\d\d$"),
             "the id {item_id} is a number that a spreadsheet has rounded. Export the file again with ids as text",
         )
-    as_floats = (some.str.contains(r"^-?\d+\.0$").all() for some in (frame["item_id"].head(), frame["item_id"]))
-    if all(as_floats):  # integers that pandas saved as floats
-        return frame.with_columns(ids.str.strip_suffix(".0"))
-    return frame
 
 
 def refuse_long(frame: pl.DataFrame, table: Table, column: str, limit: int = MAX_FIELD_BYTES) -> None:
