@@ -9,6 +9,7 @@ from PIL import Image
 
 import relgauge
 from relgauge import InputError
+from relgauge.common import http
 from relgauge.images import fetching
 from relgauge.images.decoding import decode
 from relgauge.images.previews import previews
@@ -24,7 +25,7 @@ RED, BLUE = (Image.new("RGB", (32, 32), colour) for colour in ("red", "blue"))
 
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
-    monkeypatch.setattr(fetching, "PAUSES", (0.01, 0.01))
+    monkeypatch.setattr(http, "FIRST_PAUSE", 0.005)
 
 
 def labelled(urls, **options):
@@ -91,12 +92,12 @@ def test_a_download_is_kept_checked_for_changes_and_outlives_its_server(serve):
 
 
 def test_failures_are_retried_or_become_missing_labels(serve, monkeypatch):
-    monkeypatch.setattr(fetching, "SILENCE_SECONDS", 0.5)
+    monkeypatch.setattr(fetching, "READ_TIMEOUT", 0.3)
     asked = []
 
     def answer(request):
         asked.append(request.path)
-        time.sleep(1.0 * (request.path == "/stalls"))
+        time.sleep(0.6 * (request.path == "/stalls"))
         return {
             "/busy": (503, {}, b"") if asked.count("/busy") < 3 else (200, {}, saved(RED)),
             "/private": (403, {}, b""),

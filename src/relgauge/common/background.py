@@ -1,4 +1,4 @@
-"""Work on threads, a bounded distance ahead of its reader."""
+"""A threaded `map` that prefetches a bounded number of results."""
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
@@ -12,15 +12,15 @@ Outcome = TypeVar("Outcome")
 def ahead(
     work: Callable[[Task], Outcome], tasks: Iterable[Task], *, threads: int, distance: int
 ) -> Generator[Outcome, None, None]:
-    """`map`, in order. At most `distance` outcomes wait in memory, and closing it drops the work not yet begun."""
+    """`map` on threads, in order. At most `distance` results wait in memory. Closing it cancels the pending tasks."""
     pool = ThreadPoolExecutor(threads)
-    begun: deque[Future[Outcome]] = deque()
+    pending: deque[Future[Outcome]] = deque()
     try:
         for task in tasks:
-            begun.append(pool.submit(work, task))
-            if len(begun) > distance:
-                yield begun.popleft().result()
-        while begun:
-            yield begun.popleft().result()
+            pending.append(pool.submit(work, task))
+            if len(pending) > distance:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)

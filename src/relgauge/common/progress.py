@@ -1,4 +1,4 @@
-"""A progress bar that a quick job neither shows nor pays for."""
+"""A progress bar that appears after one second, so that a quick job does not even import tqdm."""
 
 import sys
 import time
@@ -8,8 +8,8 @@ _QUIET_SECONDS = 1.0
 
 
 class Progress:
-    def __init__(self, doing: str, total: int, unit: str) -> None:
-        self._settings = {"desc": doing, "total": total, "unit": unit}
+    def __init__(self, description: str, total: int, unit: str) -> None:
+        self._settings = {"desc": description, "total": total, "unit": unit}
         self._done = 0
         self._started = time.monotonic()
         self._bar: Any = None

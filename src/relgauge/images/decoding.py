@@ -1,4 +1,4 @@
-"""An image file's bytes to the picture that a person sees."""
+"""Decodes an image file's bytes to the picture that a person would see."""
 
 import io
 import warnings

@@ -1,14 +1,16 @@
-"""Images over HTTP: time-outs, retries, a size cap, and headers that reach only the hosts they are meant for."""
+"""Downloads images, with time-outs, retries and a size limit. A header is sent only to the hosts it is meant for."""
 
 import re
 import threading
 import time
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, NamedTuple
 
 from relgauge.common.errors import InputError
+from relgauge.common.http import RequestFailed, RetryPolicy, TransientError, transient_error
 
 if TYPE_CHECKING:
     import httpx
@@ -16,19 +18,16 @@ if TYPE_CHECKING:
 MAX_BYTES = 50_000_000
 TOO_MANY_BYTES = f"the image is over {MAX_BYTES // 10**6} MB"
 CONNECTIONS = 32
-SILENCE_SECONDS = 15.0
-WHOLE_SECONDS = 60.0
-PAUSES = (0.3, 1.2, 3.0)
-_LONGEST_PAUSE = 30.0
-_REDIRECTS = 8
-_FAILURES_IN_A_ROW = 2 * CONNECTIONS
-_REST_SECONDS = 30.0
+READ_TIMEOUT = 15.0  # seconds, like the next two
+DOWNLOAD_TIMEOUT = 60.0
+_OUTAGE_SECONDS = 30.0
+_MAX_REDIRECTS = 8
 _HEADER = re.compile(r"(?:([\w.*-]+) +)?([A-Za-z0-9_-]+): *([\x20-\x7e]*)")
 _PUBLIC_HEADERS = ("user-agent", "accept", "accept-language", "referer")
 
 
 class ImageProblem(Exception):
-    """Why an image cannot be had. It holds no address, which may be signed, so that like problems can be counted."""
+    """An image cannot be used. The message has no URL, because URLs may be signed and equal messages are counted."""
 
 
 class ImageGone(ImageProblem):
@@ -36,16 +35,24 @@ class ImageGone(ImageProblem):
 
 
 class Unreachable(ImageProblem):
-    """A failure that may pass."""
-
-    def __init__(self, why: str, *, pause: float = 0.0) -> None:
-        super().__init__(why)
-        self.pause = pause
+    """The host failed to answer after several tries. A later run may succeed."""
 
 
 class Download(NamedTuple):
-    data: bytes | None  # None when the stamp still holds
-    stamp: str | None  # the request header that asks whether it has changed
+    data: bytes | None  # None if the image has not changed
+    stamp: str | None  # the conditional request header that asks whether it has changed
+
+
+@dataclass
+class _Host:
+    policy: RetryPolicy = field(default_factory=lambda: RetryPolicy(patience=_OUTAGE_SECONDS))
+    failures: int = 0  # downloads in a row that used up their tries
+    last_failure: str = ""
+    failed_at: float = 0.0
+
+    def is_down(self) -> bool:
+        """A circuit breaker: without it, every image on a dead host would wait for all its time-outs."""
+        return self.failures >= CONNECTIONS and time.monotonic() < self.failed_at + _OUTAGE_SECONDS
 
 
 def is_url(reference: str) -> bool:
@@ -55,15 +62,16 @@ def is_url(reference: str) -> bool:
 class Fetcher:
     """Safe to call from many threads. A header is "Name: value", or "HOST Name: value" with `*` as a wildcard."""
 
-    def __init__(self, headers: Sequence[str] = ()) -> None:
+    def __init__(self, headers: Sequence[str] = (), *, retry: bool = True) -> None:
+        self._retry = retry
         self._headers = []
         for number, header in enumerate([headers] if isinstance(headers, str) else headers, 1):
             if not (match := _HEADER.fullmatch(header.strip())):
                 raise InputError(f"header {number} is not of the form 'Name: value' or 'HOST Name: value'")
             hosts, name, value = match.groups()
             self._headers.append((hosts or ("*" if name.lower() in _PUBLIC_HEADERS else None), name, value))
-        self._hosts: set[str] = set()
-        self._silences: dict[bytes, tuple[int, float]] = {}
+        self._expected_hosts: set[str] = set()
+        self._hosts: dict[bytes, _Host] = {}
         self._lock = threading.Lock()
         self._client: httpx.Client | None = None
 
@@ -72,7 +80,7 @@ class Fetcher:
             self._client.close()
 
     def expect(self, urls: Iterable[str]) -> None:
-        """Refuse, before any request, to hand one host's credentials to another."""
+        """Before any request, refuse a header that may be a secret if these URLs would send it to several hosts."""
         private = [name for hosts, name, _ in self._headers if hosts is None]
         if not private:
             return
@@ -80,10 +88,10 @@ class Fetcher:
 
         for url in urls:
             try:
-                self._hosts.add(httpx.URL(url).host)
+                self._expected_hosts.add(httpx.URL(url).host)
             except (httpx.InvalidURL, UnicodeError):
                 continue  # reported when it is fetched
-        if len(hosts := sorted(self._hosts - {""})) > 1:
+        if len(hosts := sorted(self._expected_hosts - {""})) > 1:
             raise InputError(
                 f"the images are on {len(hosts)} hosts ({', '.join(hosts[:3])}), and the header {private[0]} may be "
                 f"a secret. Name the host that may see it: '{hosts[0]} {private[0]}: ...', with * as a wildcard"
@@ -94,47 +102,36 @@ class Fetcher:
 
         try:
             address = httpx.URL(url)
-            for pause in PAUSES:
-                try:
-                    return self._attempt(address, stamp)
-                except Unreachable as failure:
-                    if self._is_resting(address):
-                        raise
-                    time.sleep(max(pause, failure.pause))
-            return self._attempt(address, stamp)
+            host = self._hosts.setdefault(address.netloc, _Host())
+            if host.is_down():
+                raise Unreachable(host.last_failure)
+            download = host.policy.call(lambda: self._attempt(address, stamp), retry=self._retry)
         except (httpx.InvalidURL, httpx.UnsupportedProtocol, UnicodeError):
             raise ImageProblem("the image's address is not a valid URL") from None
-
-    def _is_resting(self, address: "httpx.URL") -> bool:
-        # Without this, a dead network would cost every image its full time-outs.
-        failures, last = self._silences.get(address.netloc, (0, 0.0))
-        return failures >= _FAILURES_IN_A_ROW and time.monotonic() < last + _REST_SECONDS
+        except RequestFailed as failure:
+            host.failures, host.last_failure, host.failed_at = host.failures + 1, str(failure), time.monotonic()
+            raise Unreachable(str(failure)) from None
+        host.failures = 0
+        return download
 
     def _attempt(self, address: "httpx.URL", stamp: str | None) -> Download:
         import httpx
 
-        silence = Unreachable(f"the image's host {address.host} cannot be reached")
-        if self._is_resting(address):
-            raise silence
         try:
-            download = self._follow(address, stamp)
+            return self._follow_redirects(address, stamp)
         except httpx.UnsupportedProtocol:
             raise
         except (httpx.ConnectError, httpx.ProxyError, httpx.TimeoutException) as error:
-            with self._lock:
-                self._silences[address.netloc] = (self._silences.get(address.netloc, (0, 0.0))[0] + 1, time.monotonic())
             if "CERTIFICATE" in str(error):
                 raise ImageProblem(f"the certificate of {address.host} is not trusted: set SSL_CERT_FILE") from None
-            raise silence from None
+            raise TransientError(f"the image's host {address.host} cannot be reached") from None
         except httpx.HTTPError:
-            raise Unreachable("the image's download broke off") from None
-        self._silences.pop(address.netloc, None)
-        return download
+            raise TransientError("the image's download broke off") from None
 
-    def _follow(self, first: "httpx.URL", stamp: str | None) -> Download:
+    def _follow_redirects(self, first: "httpx.URL", stamp: str | None) -> Download:
         # httpx would pass every header but Authorization on to another host.
         address = first
-        for _ in range(_REDIRECTS):
+        for _ in range(_MAX_REDIRECTS):
             headers = self._headers_for(address, first) | dict([stamp.partition(": ")[::2]] if stamp else [])
             with self._connect().stream("GET", address, headers=headers) as response:
                 if not response.has_redirect_location:
@@ -159,20 +156,11 @@ class Fetcher:
 
         with self._lock:
             self._client = self._client or httpx.Client(
-                timeout=SILENCE_SECONDS,
+                timeout=READ_TIMEOUT,
                 limits=httpx.Limits(max_connections=None, max_keepalive_connections=CONNECTIONS),
                 headers={"User-Agent": "relgauge", "Accept": "image/*", "Accept-Encoding": "identity"},
             )
             return self._client
-
-
-def retry_after(response: "httpx.Response") -> float:
-    """The seconds that a server asks for, as a number or as a date."""
-    asked = response.headers.get("retry-after", "")
-    try:
-        return float(asked) if asked[:1].isdecimal() else parsedate_to_datetime(asked).timestamp() - time.time()
-    except ValueError:
-        return 0.0
 
 
 def _read(response: "httpx.Response", stamp: str | None) -> Download:
@@ -182,20 +170,21 @@ def _read(response: "httpx.Response", stamp: str | None) -> Download:
     why = f"the image's server answered {status}"
     if status in (404, 410):
         raise ImageGone(why)
-    if status in (408, 429) or status >= 500:
-        raise Unreachable(why, pause=min(retry_after(response), _LONGEST_PAUSE))
+    if error := transient_error(response, why):
+        error.busy = False  # one image is worth a few tries, not a wait for the whole outage
+        raise error
     if status != 200:
         raise ImageProblem(why + (": it may want --headers" if status in (401, 403) else ""))
     length = response.headers.get("content-length", "")
     if length.isdecimal() and int(length) > MAX_BYTES:
         raise ImageProblem(TOO_MANY_BYTES)
-    data, deadline = bytearray(), time.monotonic() + WHOLE_SECONDS
+    data, deadline = bytearray(), time.monotonic() + DOWNLOAD_TIMEOUT
     for piece in response.iter_bytes():
         data += piece
         if len(data) > MAX_BYTES:
             raise ImageProblem(TOO_MANY_BYTES)
         if time.monotonic() > deadline:
-            raise ImageProblem(f"the image took over {WHOLE_SECONDS:g} seconds to download")
+            raise ImageProblem(f"the image took over {DOWNLOAD_TIMEOUT:g} seconds to download")
     return Download(bytes(data), _stamp(response.headers))
 
 

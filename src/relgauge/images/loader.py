@@ -1,4 +1,4 @@
-"""Items' images, from paths and URLs: which bytes each one holds now, and the picture in them."""
+"""Reads items' images from paths and URLs: finds each one's current version, caches downloads, and decodes them."""
 
 import base64
 import hashlib
@@ -19,14 +19,14 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 DECODING = 1  # part of every label's key: raise it when `decoding.decode` gives other pixels
-_SETTLED_NANOSECONDS = 3 * 10**9
+_FRESH_FILE_NANOSECONDS = 3 * 10**9
 
 
 class Images:
-    """Safe to call from many threads. What cannot be had raises `ImageProblem`."""
+    """Safe to call from many threads. An image that cannot be used raises `ImageProblem`."""
 
-    def __init__(self, headers: Sequence[str] = ()) -> None:
-        self.fetcher = Fetcher(headers)
+    def __init__(self, headers: Sequence[str] = (), *, retry: bool = True) -> None:
+        self.fetcher = Fetcher(headers, retry=retry)
         self._cache = home() / caches.FOLDERS["images"]
         self._limit, self._bytes_added = caches.limit_bytes(), 0
 
@@ -34,10 +34,10 @@ class Images:
         self.fetcher.close()
         caches.trim_if_due(self._limit, self._bytes_added)
 
-    def look(self, reference: str, last: ImageVersion | None = None) -> ImageVersion:
-        """Which bytes the image holds now. They are read again only if the last sighting's stamp no longer holds."""
+    def version(self, reference: str, last: ImageVersion | None = None) -> ImageVersion:
+        """The image's current version. Its bytes are read again only if the stamp of `last` says they have changed."""
         if reference.startswith("data:"):
-            return ImageVersion(_digest(_inline(reference)), None)
+            return ImageVersion(_digest(_data_url_bytes(reference)), None)
         if not is_url(reference):
             if "://" in reference:
                 raise ImageProblem("the image is on object storage: give an http(s) address, or a local copy")
@@ -50,34 +50,34 @@ class Images:
         data, stamp = self.fetcher.get(reference, last.stamp if last else None)
         if data is None and last:
             with suppress(FileNotFoundError):
-                os.utime(self._copy(last.digest))
+                os.utime(self._cache_file(last.digest))
             return last
-        sighting = ImageVersion(_digest(data or b""), stamp)
-        with replacing(self._copy(sighting.digest)) as draft:
+        version = ImageVersion(_digest(data or b""), stamp)
+        with replacing(self._cache_file(version.digest)) as draft:
             draft.write_bytes(data or b"")
         self._bytes_added += len(data or b"")
-        return sighting
+        return version
 
-    def is_cached(self, sighting: ImageVersion) -> bool:
-        return self._copy(sighting.digest).exists()
+    def is_cached(self, version: ImageVersion) -> bool:
+        return self._cache_file(version.digest).exists()
 
     def picture(self, reference: str, digest: str, size: int) -> "Image":
-        """The picture in exactly the bytes that `look` saw, so that no label is stored under another image's key."""
+        """Decode exactly the bytes with this digest, so that no label is stored under another image's key."""
         from relgauge.images.decoding import decode
 
         if reference.startswith("data:"):
-            return decode(_inline(reference), size)
-        data = _read(self._copy(digest) if is_url(reference) else Path(reference))
+            return decode(_data_url_bytes(reference), size)
+        data = _read(self._cache_file(digest) if is_url(reference) else Path(reference))
         if _digest(data) != digest:
-            self._copy(digest).unlink(missing_ok=True)
+            self._cache_file(digest).unlink(missing_ok=True)
             raise ImageProblem("the image changed during the run")
         return decode(data, size)
 
     def load(self, reference: str, size: int) -> "Image":
-        """`look`, then `picture`."""
-        return self.picture(reference, self.look(reference).digest, size)
+        """Decode the current version of the image."""
+        return self.picture(reference, self.version(reference).digest, size)
 
-    def _copy(self, digest: str) -> Path:
+    def _cache_file(self, digest: str) -> Path:
         return self._cache / digest[:2] / digest
 
 
@@ -85,7 +85,7 @@ def _digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def _inline(reference: str) -> bytes:
+def _data_url_bytes(reference: str) -> bytes:
     try:
         return base64.b64decode(reference.partition(";base64,")[2])
     except ValueError:
@@ -102,7 +102,7 @@ def _file_stamp(path: Path) -> str | None:
     if status.st_size > MAX_BYTES:
         raise ImageProblem(TOO_MANY_BYTES)
     # File times are coarse, so a second edit of a fresh file could keep them.
-    if time.time_ns() - max(status.st_mtime_ns, status.st_ctime_ns) < _SETTLED_NANOSECONDS:
+    if time.time_ns() - max(status.st_mtime_ns, status.st_ctime_ns) < _FRESH_FILE_NANOSECONDS:
         return None
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
 

@@ -21,9 +21,9 @@ class ImageVersions(Database):
     def __init__(self, other_tables: str = "") -> None:
         super().__init__(STORE_FILE, _SCHEMA + other_tables)
 
-    def sightings(self, references: Sequence[bytes]) -> dict[bytes, ImageVersion]:
+    def image_versions(self, references: Sequence[bytes]) -> dict[bytes, ImageVersion]:
         rows = self._read_many("SELECT reference, digest, stamp FROM images WHERE reference", references)
         return {reference: ImageVersion(digest, stamp) for reference, digest, stamp in rows}
 
-    def put_sightings(self, sightings: dict[bytes, ImageVersion]) -> None:
-        self._write("REPLACE INTO images VALUES (?, ?, ?)", [(key, *seen) for key, seen in sightings.items()])
+    def put_image_versions(self, versions: dict[bytes, ImageVersion]) -> None:
+        self._write("REPLACE INTO images VALUES (?, ?, ?)", [(key, *seen) for key, seen in versions.items()])

@@ -9,7 +9,6 @@ import polars as pl
 from numpy.typing import NDArray
 
 from relgauge.common.background import ahead
-from relgauge.common.errors import InputError
 from relgauge.common.progress import Progress
 from relgauge.common.text import tell
 from relgauge.images.fetching import CONNECTIONS, ImageGone, ImageProblem, Unreachable, is_url
@@ -17,7 +16,7 @@ from relgauge.images.loader import DECODING, Images
 from relgauge.images.versions import ImageVersion
 from relgauge.judges.store import LabelStore
 from relgauge.tables.hashing import hashed
-from relgauge.tables.items import fields_json, read_items
+from relgauge.tables.items import fields_json, items_for_pairs, read_items
 from relgauge.tables.source import Source
 
 GONE_LIMIT = 0.05
@@ -92,7 +91,7 @@ class Catalogue:
             pl.col("item_id", *({"market"} & set(items.columns))),
             image=pl.col("image") if self._images else pl.lit(None, pl.String),
         ).with_columns(fields=pl.concat([pl.Series(dtype=pl.String), *texts]))
-        found = _match(wanted, items)
+        found = wanted.hstack(items_for_pairs(items, wanted).drop("item_id"))
         sighted = self._sight(found["image"].drop_nulls().unique().sort())
         found = found.join(sighted, on="image", how="left", maintain_order="left")
         blank = (pl.col("fields") == "{}") & pl.col("digest").is_null()
@@ -124,11 +123,11 @@ class Catalogue:
 
     def _sight_some(self, images: Images, references: pl.Series, progress: Progress) -> pl.DataFrame:
         keys = hashed(references).to_list()
-        last = self._store.sightings(keys)
+        last = self._store.image_versions(keys)
 
         def look(task: tuple[str, bytes]) -> ImageVersion | ImageProblem:
             try:
-                return images.look(task[0], last.get(task[1]))
+                return images.version(task[0], last.get(task[1]))
             except ImageProblem as problem:
                 return problem
 
@@ -151,30 +150,11 @@ class Catalogue:
                     rows.append((reference, None, None if gone else str(outcome), gone))
                 progress.advance(1)
                 if len(changed) >= 200:  # so that a killed run keeps its downloads
-                    self._store.put_sightings(changed)
+                    self._store.put_image_versions(changed)
                     changed = {}
         finally:
             outcomes.close()
-        self._store.put_sightings(changed)
+        self._store.put_image_versions(changed)
         if unchecked:
             tell(f"{unchecked:,} images could not be checked for changes, so their last downloads are used.")
         return pl.DataFrame(rows, schema=_SIGHTED, orient="row")
-
-
-def _match(wanted: pl.DataFrame, items: pl.DataFrame) -> pl.DataFrame:
-    """A pair takes its item's row for its own market, or else the row that names no market."""
-    items = items.with_columns(pl.col("^market$").replace("", None))
-    if "market" in items.columns and wanted["market"].null_count() == wanted.height:
-        everywhere = items.filter(pl.col("market").is_null())
-        items = pl.concat([everywhere, items.join(everywhere, on="item_id", how="anti")]).drop("market").unique()
-        if (twice := items.filter(pl.col("item_id").is_duplicated())).height:
-            raise InputError(
-                f"the item {twice['item_id'].min()!r} differs from market to market, but the queries name no market. "
-                "Add a market column to them, or keep one market's items"
-            )
-    if "market" not in items.columns:
-        return wanted.join(items, on="item_id", how="left", maintain_order="left")
-    everywhere = items.filter(pl.col("market").is_null()).drop("market")
-    wanted = wanted.with_row_index()
-    others = wanted.join(items, on=_IDS, how="anti").join(everywhere, on="item_id", how="left")
-    return pl.concat([wanted.join(items, on=_IDS), others]).sort("index").drop("index")

@@ -1,4 +1,4 @@
-"""Where a model's files are, and what they hold. Nothing here imports torch."""
+"""Finds or downloads a model's files, and hashes them. Nothing here imports torch."""
 
 import hashlib
 import json
@@ -6,7 +6,8 @@ import os
 import re
 from pathlib import Path
 
-from relgauge.common.errors import InputError
+from relgauge.common.caches import FOLDERS
+from relgauge.common.errors import InputError, ServiceUnavailable
 from relgauge.common.files import home, replacing
 from relgauge.common.text import tell
 
@@ -14,7 +15,6 @@ from relgauge.common.text import tell
 _MODEL_FILES = ["*.safetensors", "*.json", "*.txt", "*.model", "*.jinja"]
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _SHA256 = re.compile(r"[0-9a-f]{64}")
-_NOTES = "models-v1"
 
 
 def locate(model: str | os.PathLike[str], revision: str | None = None) -> Path:
@@ -29,16 +29,16 @@ def locate(model: str | os.PathLike[str], revision: str | None = None) -> Path:
     if not _HUB_ID.fullmatch(name):
         raise InputError(f"the model {name!r} is not a folder, and not a hub id such as 'owner/model'")
 
-    # The hub's client takes a quarter of a second to import, so a finished download is noted.
+    # The hub's client takes a quarter of a second to import, so finished downloads are recorded.
     from huggingface_hub.constants import HF_HUB_CACHE
 
-    note = _note("download", HF_HUB_CACHE, name, revision)
-    if note.exists():
-        files = [Path(file) for file in json.loads(note.read_text())]
+    record = _record_file("download", HF_HUB_CACHE, name, revision)
+    if record.exists():
+        files = [Path(file) for file in json.loads(record.read_text())]
         if all(file.exists() for file in files):
             return files[0].parent
     folder = _download(name, revision)
-    with replacing(note) as draft:
+    with replacing(record) as draft:
         draft.write_text(json.dumps([str(file) for file in model_files(folder)]))
     return folder
 
@@ -74,12 +74,12 @@ def _download(name: str, revision: str | None) -> Path:
     except errors.GatedRepoError:
         raise InputError(f"the model {name!r} is gated: accept its terms on the hub, then set HF_TOKEN") from None
     except (errors.RepositoryNotFoundError, errors.HFValidationError):
-        raise InputError(_unknown(name)) from None
+        raise InputError(_not_found_message(name)) from None
     except (errors.LocalEntryNotFoundError, errors.OfflineModeIsEnabled, errors.HTTPError) as error:
         cause = error if isinstance(error, errors.HfHubHTTPError) else error.__cause__ or error
         if isinstance(cause, errors.HfHubHTTPError) and cause.response.status_code in (401, 403, 404):
-            raise InputError(_unknown(name)) from None
-        raise InputError(
+            raise InputError(_not_found_message(name)) from None
+        raise ServiceUnavailable(
             f"the model {name!r} is not on this machine, and the hub cannot be reached ({type(cause).__name__}). "
             "Run again with a network, or copy the Hugging Face cache from a machine that has the model"
         ) from None
@@ -88,7 +88,7 @@ def _download(name: str, revision: str | None) -> Path:
     return folder
 
 
-def _unknown(name: str) -> str:
+def _not_found_message(name: str) -> str:
     return (
         f"there is no folder {name!r}, and the hub does not offer a model of that name. "
         "Check its spelling, or set HF_TOKEN if it is private"
@@ -106,12 +106,12 @@ def _file_digest(file: Path) -> str:
     status = target.stat()
     if status.st_size < 8_000_000:
         return hashlib.sha256(target.read_bytes()).hexdigest()
-    note = _note("digest", target, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-    if not note.exists():
-        with target.open("rb") as stream, replacing(note) as draft:
+    record = _record_file("digest", target, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    if not record.exists():
+        with target.open("rb") as stream, replacing(record) as draft:
             draft.write_text(hashlib.file_digest(stream, "sha256").hexdigest())
-    return note.read_text()
+    return record.read_text()
 
 
-def _note(*about: object) -> Path:
-    return home() / _NOTES / hashlib.sha256(repr(about).encode()).hexdigest()
+def _record_file(*about: object) -> Path:
+    return home() / FOLDERS["model notes"] / hashlib.sha256(repr(about).encode()).hexdigest()

@@ -1,4 +1,4 @@
-"""Whole pictures side by side, each on its own cores: no core then waits at the end of every small operation."""
+"""Threads that each run a whole batch on their own cores, which is faster than splitting every small operation."""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor

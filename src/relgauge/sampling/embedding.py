@@ -1,4 +1,4 @@
-"""Queries as points in a space where those of like meaning, in any of 50 languages, lie close."""
+"""Multilingual sentence embeddings of queries, for clustering them by meaning."""
 
 from collections.abc import Sequence
 from contextlib import closing
@@ -14,7 +14,7 @@ from relgauge.models.devices import choose_device, choose_precision, number_type
 from relgauge.models.weights import locate
 
 MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-_MOST_TOKENS = 32
+_MAX_TOKENS = 32
 _BATCH = 256
 
 
@@ -28,12 +28,12 @@ class Embedder:
     @torch.inference_mode()
     def __call__(self, texts: Sequence[str]) -> NDArray[np.float32]:
         """One unit vector a text."""
-        tokens = self._tokenizer([text.casefold() for text in texts], truncation=True, max_length=_MOST_TOKENS)[
+        tokens = self._tokenizer([text.casefold() for text in texts], truncation=True, max_length=_MAX_TOKENS)[
             "input_ids"
         ]
         lengths = np.array([len(ids) for ids in tokens])
         vectors = np.empty((len(texts), self._model.config.hidden_size), np.float32)
-        with closing(Progress("Reading queries", len(texts), "query")) as progress:
+        with closing(Progress("Embedding queries", len(texts), "query")) as progress:
             for length in np.unique(lengths):  # a batch of one length needs no padding
                 rows = np.flatnonzero(lengths == length)
                 for batch in np.array_split(rows, -(-len(rows) // _BATCH)):
