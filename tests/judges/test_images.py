@@ -1,4 +1,5 @@
 import io
+import shutil
 import time
 
 import numpy as np
@@ -10,6 +11,7 @@ from PIL import Image
 import relgauge
 from relgauge import InputError
 from relgauge.common import http
+from relgauge.common.files import home
 from relgauge.images import fetching
 from relgauge.images.decoding import decode
 from relgauge.images.previews import previews
@@ -112,11 +114,43 @@ def test_failures_are_retried_or_become_missing_labels(serve, monkeypatch):
     assert all(cause in problem for cause, problem in zip(causes, table["problem"][1:], strict=True))
 
 
+@pytest.mark.parametrize("status", [404, 403])
 @pytest.mark.parametrize(("gone", "on_text", "missing"), [(1, 1, 0), (3, 0, 3)])
-def test_images_gone_for_good_are_judged_on_text_while_they_are_few(serve, gone, on_text, missing):
-    url = serve(lambda request: (404, {}, b"") if int(request.path[1:]) < gone else (200, {}, saved(RED))).url
+def test_images_gone_for_good_are_judged_on_text_while_they_are_few(serve, status, gone, on_text, missing):
+    url = serve(lambda request: (status, {}, b"") if int(request.path[1:]) < gone else (200, {}, saved(RED))).url
     result = labelled([f"{url}/{number}" for number in range(30)])
     assert (result.images_gone, result.labels_missing) == (on_text, missing)
+
+
+def test_a_host_that_forbids_all_its_images_has_lost_none(serve):
+    public, private = serve(lambda _: (200, {}, saved(RED))), serve(lambda _: (403, {}, b""))
+    result = labelled([f"{public.url}/{number}" for number in range(30)] + [f"{private.url}/a"])
+    assert (result.images_gone, result.labels_missing) == (0, 1)
+    assert "--headers" in result.labels["problem"][-1]
+
+
+def test_an_unchanged_image_is_downloaded_again_only_to_be_judged(serve):
+    bodies = []
+
+    def answer(request):
+        if request.headers["If-None-Match"]:
+            return 304, {}, b""
+        bodies.append(request.path)
+        return 200, {"ETag": '"1"'}, saved(RED)
+
+    items = titled(1).with_columns(image=pl.lit(serve(answer).url))
+    for query, downloads in [("cap", 1), ("cap", 1), ("hat", 2)]:
+        assert relgauge.label(pairs_of(items, query), items=items, judge=Toy().spec()).labels["label"][0] == 5
+        assert len(bodies) == downloads
+        shutil.rmtree(home() / "images-v1", ignore_errors=True)
+
+
+def test_a_dead_host_is_not_asked_for_every_image(serve):
+    asked = []
+    url = serve(lambda request: asked.append(request.path) or (500, {}, b"")).url
+    with pytest.raises(InputError, match="answered 500"):
+        labelled([f"{url}/{number}" for number in range(500)])
+    assert len(set(asked)) <= 2 * fetching.CONNECTIONS
 
 
 def test_one_pair_is_shown_although_its_image_is_gone(serve):

@@ -34,6 +34,10 @@ class ImageGone(ImageProblem):
     """The server says that the image is gone for good."""
 
 
+class ImageForbidden(ImageProblem):
+    """The server answered 403: either it wants credentials, or it is S3's way to say that the image is gone."""
+
+
 class Unreachable(ImageProblem):
     """The host failed to answer after several tries. A later run may succeed."""
 
@@ -173,8 +177,10 @@ def _read(response: "httpx.Response", stamp: str | None) -> Download:
     if error := transient_error(response, why):
         error.busy = False  # one image is worth a few tries, not a wait for the whole outage
         raise error
+    if status in (401, 403):
+        raise (ImageForbidden if status == 403 else ImageProblem)(f"{why}: it may want --headers")
     if status != 200:
-        raise ImageProblem(why + (": it may want --headers" if status in (401, 403) else ""))
+        raise ImageProblem(why)
     length = response.headers.get("content-length", "")
     if length.isdecimal() and int(length) > MAX_BYTES:
         raise ImageProblem(TOO_MANY_BYTES)

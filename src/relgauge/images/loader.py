@@ -5,14 +5,15 @@ import hashlib
 import os
 import stat
 import time
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from relgauge.common import caches
+from relgauge.common.background import ahead
 from relgauge.common.files import home, replacing
-from relgauge.images.fetching import MAX_BYTES, TOO_MANY_BYTES, Fetcher, ImageProblem, is_url
+from relgauge.images.fetching import CONNECTIONS, MAX_BYTES, TOO_MANY_BYTES, Fetcher, ImageProblem, is_url
 from relgauge.images.versions import ImageVersion
 
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 DECODING = 1  # part of every label's key: raise it when `decoding.decode` gives other pixels
 _FRESH_FILE_NANOSECONDS = 3 * 10**9
+_CHANGED = "the image changed during the run"
 
 
 class Images:
@@ -45,8 +47,6 @@ class Images:
             if last and stamp and last.stamp == stamp:
                 return last
             return ImageVersion(_digest(_read(Path(reference))), stamp)
-        if last and not self.is_cached(last):
-            last = None
         data, stamp = self.fetcher.get(reference, last.stamp if last else None)
         if data is None and last:
             with suppress(FileNotFoundError):
@@ -58,6 +58,22 @@ class Images:
         self._bytes_added += len(data or b"")
         return version
 
+    def versions(
+        self, references: Sequence[str], last: Sequence[ImageVersion | None]
+    ) -> Generator[ImageVersion | ImageProblem, None, None]:
+        """The `version` of each image, or its problem, in order. Downloads run in parallel."""
+
+        def attempt(task: tuple[str, ImageVersion | None]) -> ImageVersion | ImageProblem:
+            try:
+                return self.version(*task)
+            except ImageProblem as problem:
+                return problem.with_traceback(None)
+
+        tasks = zip(references, last, strict=True)
+        if any(map(is_url, references)):
+            return ahead(attempt, tasks, threads=CONNECTIONS, distance=2000)
+        return (attempt(task) for task in tasks)
+
     def is_cached(self, version: ImageVersion) -> bool:
         return self._cache_file(version.digest).exists()
 
@@ -65,13 +81,19 @@ class Images:
         """Decode exactly the bytes with this digest, so that no label is stored under another image's key."""
         from relgauge.images.decoding import decode
 
+        return decode(self.read(reference, digest), size)
+
+    def read(self, reference: str, digest: str) -> bytes:
+        """The bytes with this digest. An unchanged image that has left the cache is downloaded again only now."""
         if reference.startswith("data:"):
-            return decode(_data_url_bytes(reference), size)
+            return _data_url_bytes(reference)
+        if is_url(reference) and not self._cache_file(digest).exists() and self.version(reference).digest != digest:
+            raise ImageProblem(_CHANGED)
         data = _read(self._cache_file(digest) if is_url(reference) else Path(reference))
         if _digest(data) != digest:
             self._cache_file(digest).unlink(missing_ok=True)
-            raise ImageProblem("the image changed during the run")
-        return decode(data, size)
+            raise ImageProblem(_CHANGED)
+        return data
 
     def load(self, reference: str, size: int) -> "Image":
         """Decode the current version of the image."""
