@@ -9,6 +9,7 @@ from relgauge.tables.shapes import quoted
 
 _ID = pl.col("id")
 _SHORTEST_ROUNDED = 11  # digits; a spreadsheet shows shorter numbers in full
+_ROWS_SEARCHED = 100_000  # of larger tables, a sample of the queries with about this many rows
 _AFFIX_SAMPLE = 5000
 _PREFIXES = (r"^.*[\W_]", r"^[^\W_]*[\W_]+", r"^\D+")
 _SUFFIXES = (r"[\W_][^\W_]*$", r"\D+$")
@@ -33,14 +34,20 @@ def refuse_lookalike_ids(
 
     An id that both tables have is never suspected. If both have queries, two spellings must also share a query.
     """
-    ours, theirs = (table.lazy().select(id=column).drop_nulls().unique() for table in (wanted, known))
-    missing, spare = pl.collect_all([ours.join(theirs, on="id", how="anti"), theirs.join(ours, on="id", how="anti")])
+    by_query = column != "query" and "query" in wanted.columns and "query" in known.columns
+    ours, theirs = wanted, known
+    if by_query and (step := max(wanted.height, known.height) // _ROWS_SEARCHED) > 1:
+        ours, theirs = (table.filter(pl.col("query").hash() % step == 0) for table in (wanted, known))
+    our_ids, their_ids = (table.select(id=column).drop_nulls().unique() for table in (ours, theirs))
+    missing, spare = our_ids.join(their_ids, on="id", how="anti"), their_ids.join(our_ids, on="id", how="anti")
     if missing.is_empty() or spare.is_empty():
         return
-    for cause, alike in _lookalikes(missing, spare, wanted[column], known[column]):
-        if alike.height and column != "query" and "query" in wanted.columns and "query" in known.columns:
-            asked = alike.join(wanted.select("query", id=column), on="id")
-            alike = asked.join(known.select("query", other=column), on=["query", "other"], how="semi")
+    for cause, alike in _lookalikes(missing, spare, our_ids["id"], their_ids["id"]):
+        if alike.height and by_query:
+            asked = alike.join(ours.select("query", id=column), on="id")
+            alike = asked.join(theirs.select("query", other=column), on=["query", "other"], how="semi")
+            alike = alike.join(known.select(id=column), on="id", how="anti")
+            alike = alike.join(wanted.select(other=column), on="other", how="anti")
         if alike.height:
             one, other = map(quoted, alike.sort("id", "other").select("id", "other").row(0))
             raise InputError(
