@@ -10,8 +10,8 @@ from PIL import Image
 from transformers import AutoImageProcessor
 
 from relgauge.judges.protocol import Case
+from relgauge.judges.vlm.config import Setup
 from relgauge.judges.vlm.reader import Reader
-from relgauge.judges.vlm.spec import Setup
 
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
@@ -53,7 +53,7 @@ class Prompts:
     def of(self, case: Case) -> list[tuple[list[int], Image.Image]]:
         reader, picture = self._reader, self._reader.family.shown(case.image)
         item = reader.branch(case.fields, reader.family.grid(case.image), []).item
-        return [([*reader.trunk, *item, *reader.query_tokens(query)], picture) for query in case.queries]
+        return [([*reader.prefix, *item, *reader.query_tokens(query)], picture) for query in case.queries]
 
     def batch(self, prompts: Sequence[tuple[list[int], Image.Image]]) -> dict[str, torch.Tensor]:
         tokens, pictures = zip(*prompts, strict=True)

@@ -32,7 +32,7 @@ class Llama:
     def _item(self, item: Item) -> list[list[float]]:
         reader, rows = self._reader, []
         reader.family.shown(item.case().image).save(file := io.BytesIO(), "BMP")
-        before = reader.tokenizer.decode(reader.trunk) + self._marker + reader.prompt.item(item.fields)
+        before = reader.tokenizer.decode(reader.prefix) + self._marker + reader.prompt.item(item.fields)
         for query in item.queries:
             text = before + reader.tokenizer.decode(reader.query_tokens(query))
             prompt = {"prompt_string": text, "multimodal_data": [base64.b64encode(file.getvalue()).decode()]}

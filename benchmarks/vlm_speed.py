@@ -23,9 +23,10 @@ from plain_vlm import SMOLVLM, Item, Prompts, read_items
 from random_vlm import save_qwen
 from vlm_peers import llama, openvino
 
+from relgauge.judges.vlm.config import Setup
 from relgauge.judges.vlm.judge import load_judge
 from relgauge.judges.vlm.loading import load_model
-from relgauge.judges.vlm.spec import Setup, choose_image_size
+from relgauge.judges.vlm.spec import choose_image_size
 from relgauge.judges.vlm.wording import GUIDELINE
 from relgauge.models.devices import choose_device
 from relgauge.models.weights import locate
@@ -38,7 +39,7 @@ class Ours:
         self.scorer = load_judge(setup).scorer
 
     def __call__(self, items: Sequence[Item]) -> np.ndarray:
-        self.scorer.pictures.forget()
+        self.scorer.image_features.clear()
         step = max(1, self.scorer.batch_pairs // len(items[0].queries))
         batches = (items[first : first + step] for first in range(0, len(items), step))
         return np.vstack([self.scorer.logits([item.case() for item in batch]) for batch in batches])
@@ -106,9 +107,9 @@ def needed_operations(theirs: Transformers, items: Sequence[Item]) -> float:
         patches = len(branch.picture) * (reader.family.step // vision.patch_size) ** 2
         total += patches * (per_patch + 2 * patches * vision.hidden_size * layers)
         total += len(branch.picture) * per_picture_token + len(branch) * per_token
-        trunk, item = len(reader.trunk), len(branch.item)
-        total += per_key * item * (trunk + item / 2)
-        total += per_key * sum(len(query) * (trunk + item + len(query) / 2) for query in branch.queries)
+        prefix, item = len(reader.prefix), len(branch.item)
+        total += per_key * item * (prefix + item / 2)
+        total += per_key * sum(len(query) * (prefix + item + len(query) / 2) for query in branch.queries)
     return 2 * total
 
 
@@ -168,7 +169,7 @@ def race(model: Path, options: argparse.Namespace) -> None:
     ours = {f"relgauge, {precision}": Ours(Setup(model, precision, size)) for precision in options.precisions}
     theirs = Transformers(Setup(model, "bfloat16", size), next(iter(ours.values())))
     grid = theirs.reader.family.grid(read_items(options.folder, 1, 1)[0].case().image)
-    print(f"guideline: {len(theirs.reader.trunk)} tokens; first picture: {grid[0] * grid[1]} tokens")
+    print(f"guideline: {len(theirs.reader.prefix)} tokens; first picture: {grid[0] * grid[1]} tokens")
     with ExitStack() as stack:
         engines = tuned_peers(model, theirs, options, stack) | ours
         print(f"bfloat16 matrix peak: {(peak := matrix_peak()) / 1e9:,.0f} GFLOP/s")

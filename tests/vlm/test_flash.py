@@ -48,7 +48,7 @@ def test_it_gives_the_logits_of_the_cpu_path(qwen, monkeypatch):
     spec = vlm_spec(str(qwen), guideline="Grade it.", image_size=128, precision="float32")
     expected, calls = spec.load().scorer.logits(CASES), use_flash(monkeypatch)
     scorer = spec.load().scorer
-    scorer.room.pictures, scorer.room.tokens = 4, 1024
+    scorer.limits.pictures, scorer.limits.tokens = 4, 1024
     calls.clear()
     np.testing.assert_allclose(scorer.logits(CASES), expected, atol=1e-5)
     assert set(calls) == {attention, kernels}
@@ -61,18 +61,18 @@ def test_it_gives_the_logits_of_the_cpu_path(qwen, monkeypatch):
     ),
     st.booleans(),
 )
-def test_spans_give_the_values_and_gradients_of_blocks(trunk, items, trunk_is_known):
+def test_spans_give_the_values_and_gradients_of_blocks(prefix, items, prefix_is_cached):
     branches = [Branch([0] * length, [[0] * size for size in queries]) for length, queries in items]
     with pytest.MonkeyPatch.context() as patch:
-        blocks = pack([0] * trunk, branches, trunk_is_known=trunk_is_known, like=torch.empty(0))
+        blocks = pack([0] * prefix, branches, prefix_is_cached=prefix_is_cached, like=torch.empty(0))
         use_flash(patch)
-        patch.setattr(attention, "_MOST_KEYS_A_TOKEN", 1000)
-        spans = pack([0] * trunk, branches, trunk_is_known=trunk_is_known, like=torch.empty(0)).sight
-        assert isinstance(spans, attention.Spans)
+        patch.setattr(attention, "_MAX_KEYS_PER_TOKEN", 1000)
+        spans = pack([0] * prefix, branches, prefix_is_cached=prefix_is_cached, like=torch.empty(0)).layout
+        assert isinstance(spans, attention.FlashAttention)
         torch.manual_seed(0)
         query = torch.randn(len(blocks.tokens), 4, 8, requires_grad=True)
-        memory = torch.randn(2, 2, len(query) + trunk * trunk_is_known, 8, requires_grad=True)
-        found = [sight.attend(query, tuple(memory), 0.3) for sight in (spans, blocks.sight)]
+        memory = torch.randn(2, 2, len(query) + prefix * prefix_is_cached, 8, requires_grad=True)
+        found = [layout.attend(query, tuple(memory), 0.3) for layout in (spans, blocks.layout)]
     torch.testing.assert_close(*found)
     torch.testing.assert_close(*(torch.autograd.grad(mixed.sin().sum(), [query, memory]) for mixed in found))
 
@@ -80,10 +80,10 @@ def test_spans_give_the_values_and_gradients_of_blocks(trunk, items, trunk_is_kn
 def test_many_short_queries_stay_in_blocks(monkeypatch):
     use_flash(monkeypatch)
     packs = (
-        pack([0] * 200, [Branch([0] * 400, [[0] * 15] * queries)], trunk_is_known=True, like=torch.empty(0))
+        pack([0] * 200, [Branch([0] * 400, [[0] * 15] * queries)], prefix_is_cached=True, like=torch.empty(0))
         for queries in (1, 100)
     )
-    assert [type(each.sight) for each in packs] == [attention.Spans, attention.Blocks]
+    assert [type(each.layout) for each in packs] == [attention.FlashAttention, attention.BlockAttention]
 
 
 @pytest.mark.parametrize("ends_align", [True, False])

@@ -12,9 +12,9 @@ from tiny_vlms import picture, save_llava
 import relgauge
 from relgauge.common.errors import InputError
 from relgauge.judges.protocol import Case
+from relgauge.judges.vlm.generic import GenericScorer
 from relgauge.judges.vlm.prompt import ITEM_TOKENS
 from relgauge.judges.vlm.spec import vlm_spec
-from relgauge.judges.vlm.unshared import UnsharedScorer
 
 
 @pytest.fixture(scope="module")
@@ -76,9 +76,9 @@ def test_finding_stored_labels_imports_no_torch(qwen):
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 
-def test_another_family_runs_unshared(tmp_path):
+def test_another_family_runs_one_prompt_at_a_time(tmp_path):
     judge = vlm_spec(str(save_llava(tmp_path)), guideline="Grade it.", precision="float32").load()
-    assert isinstance(judge.scorer, UnsharedScorer)
+    assert isinstance(judge.scorer, GenericScorer)
     cases = [Case({"title": ["Shoe"]}, image, ["shoe"]) for image in (picture(0), picture(1, colour="red"), None)]
     chances = judge.grade(cases)
     np.testing.assert_allclose(chances.sum(axis=1), 1, atol=1e-6)

@@ -93,14 +93,14 @@ def test_a_picture_is_encoded_once_and_many_queries_are_split(qwen, monkeypatch)
 @given(
     st.integers(1, 90), st.lists(st.tuples(st.integers(0, 80), st.lists(st.integers(1, 40), min_size=1, max_size=4)))
 )
-def test_a_token_sees_exactly_its_own_prompt(trunk, items):
-    paths, branches = [()] * trunk, []
+def test_a_token_sees_exactly_its_own_prompt(prefix, items):
+    paths, branches = [()] * prefix, []
     for item, (length, queries) in enumerate(items):
         branches.append(Branch([0] * length, [[0] * size for size in queries]))
         paths += [(item,)] * length + [(item, query) for query, size in enumerate(queries) for _ in range(size)]
-    packed = pack([0] * trunk, branches, trunk_is_known=False, like=torch.empty(0))
+    packed = pack([0] * prefix, branches, prefix_is_cached=False, like=torch.empty(0))
     for token in range(0, len(paths), 7):
-        seen = packed.sight.keys[token // BLOCK][packed.sight.mask[token // BLOCK, token % BLOCK] == 0].tolist()
+        seen = packed.layout.keys[token // BLOCK][packed.layout.mask[token // BLOCK, token % BLOCK] == 0].tolist()
         assert seen == [n for n in range(token + 1) if paths[token][: len(paths[n])] == paths[n]]
         assert packed.positions[0, token] == len(seen) - 1
 
@@ -125,10 +125,10 @@ def test_batches_shrink_when_memory_runs_out(qwen, monkeypatch):
         return states(branches, *rest)
 
     monkeypatch.setattr(scorer.reader, "states", within_limit)
-    scorer.pictures.forget()
-    scorer.room.tokens, scorer.room.pictures = 4096, 8
+    scorer.image_features.clear()
+    scorer.limits.tokens, scorer.limits.pictures = 4096, 8
     np.testing.assert_allclose(scorer.logits(cases), expected, atol=1e-5)
-    assert (scorer.room.tokens, scorer.room.pictures) == (512, 1)
+    assert (scorer.limits.tokens, scorer.limits.pictures) == (512, 1)
     limit = 0
     with pytest.raises(InputError, match="too little free memory"):
         scorer.logits(cases)

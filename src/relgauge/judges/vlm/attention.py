@@ -1,4 +1,7 @@
-"""Attention over a packed tree. `ends` has, for each token, where its subtree ends: it is seen by those before that."""
+"""Attention over prompts that are packed into one sequence as a prefix tree (see `packing`).
+
+`ends[i]` is the index at which token i's subtree ends. Token j attends to token i exactly when i <= j < ends[i].
+"""
 
 from functools import cache
 from itertools import pairwise
@@ -12,21 +15,24 @@ from torch.nn.attention.varlen import varlen_attn
 
 BLOCK = 64  # tokens that share one list of keys
 _ROUND_KEYS = 32  # a CPU kernel is compiled, and kept in memory, for each distinct shape
-_MOST_KEYS_A_TOKEN = 12  # about what blocks copy
+_MAX_KEYS_PER_TOKEN = 12  # about as many as BlockAttention copies
 _CAUSAL = -1, 0
 
-Memory = tuple[Tensor, Tensor]
+KeyValues = tuple[Tensor, Tensor]
 """One layer's keys and values: [heads, tokens, width]."""
 
 
-class Blocks(NamedTuple):
-    """A block's keys are its own tokens and its first token's ancestors, so the work grows with the tokens alone."""
+class BlockAttention(NamedTuple):
+    """Masked attention in blocks of tokens, on any device.
 
-    keys: Tensor  # [blocks, keys], counted from the trunk's first token
+    A block's keys are its own tokens and its first token's ancestors, so the cost is linear in the tokens.
+    """
+
+    keys: Tensor  # [blocks, keys], counted from the prefix's first token
     mask: Tensor  # [blocks, BLOCK, keys], added to the scores
 
     @classmethod
-    def of(cls, ends: np.ndarray, first: int, like: Tensor) -> "Blocks":
+    def of(cls, ends: np.ndarray, first: int, like: Tensor) -> "BlockAttention":
         total = len(ends)
         starts = np.arange(first, total, BLOCK)
         lists = [np.flatnonzero(ends[: start + BLOCK] > start) for start in starts]
@@ -40,10 +46,10 @@ class Blocks(NamedTuple):
         mask = like.new_zeros(visible.shape).masked_fill_(torch.from_numpy(~visible).to(like.device), -torch.inf)
         return cls(torch.from_numpy(keys.clip(0)).to(like.device), mask)
 
-    def attend(self, query: Tensor, memory: Memory, scale: float) -> Tensor:
+    def attend(self, query: Tensor, key_values: KeyValues, scale: float) -> Tensor:
         """[tokens, heads, width] to [tokens, heads x width]. Heads that share keys are stacked into one product."""
-        (tokens, heads, width), shared, blocks = query.shape, len(memory[0]), len(self.keys)
-        key, value = (part.index_select(1, self.keys.flatten()).unflatten(1, self.keys.shape) for part in memory)
+        (tokens, heads, width), shared, blocks = query.shape, len(key_values[0]), len(self.keys)
+        key, value = (part.index_select(1, self.keys.flatten()).unflatten(1, self.keys.shape) for part in key_values)
         query = functional.pad(query, (0, 0, 0, 0, 0, blocks * BLOCK - tokens))
         query = query.view(blocks, BLOCK, shared, -1, width).permute(2, 0, 3, 1, 4).reshape(shared, blocks, -1, width)
         if query.is_cpu and query.dtype == torch.bfloat16:
@@ -56,8 +62,8 @@ class Blocks(NamedTuple):
         return mixed.unflatten(2, (-1, BLOCK)).permute(1, 3, 0, 2, 4).reshape(-1, heads * width)[:tokens]
 
 
-class Spans(NamedTuple):
-    """For FlashAttention, which takes no mask. In a span each token sees the one before it, and so all before that."""
+class FlashAttention(NamedTuple):
+    """Variable-length FlashAttention, which takes no mask: the tree is cut into spans that are each plainly causal."""
 
     keys: Tensor  # for each span, its ancestors and then itself
     query_edges: Tensor
@@ -65,7 +71,7 @@ class Spans(NamedTuple):
     longest: tuple[int, int]
 
     @classmethod
-    def of(cls, ends: np.ndarray, first: int, like: Tensor) -> "Spans":
+    def of(cls, ends: np.ndarray, first: int, like: Tensor) -> "FlashAttention":
         later = np.arange(first + 1, len(ends))
         edges = np.r_[first, later[ends[later - 1] <= later], len(ends)]
         lists = [np.flatnonzero(ends[:end] > start) for start, end in pairwise(edges)]
@@ -74,24 +80,27 @@ class Spans(NamedTuple):
         keys, of_queries, of_keys = (torch.from_numpy(array).to(like.device) for array in arrays)
         return cls(keys, of_queries, of_keys, (int(np.diff(edges).max()), int(np.diff(key_edges).max())))
 
-    def attend(self, query: Tensor, memory: Memory, scale: float) -> Tensor:
-        key, value = (part.transpose(0, 1).index_select(0, self.keys) for part in memory)
+    def attend(self, query: Tensor, key_values: KeyValues, scale: float) -> Tensor:
+        key, value = (part.transpose(0, 1).index_select(0, self.keys) for part in key_values)
         lengths = self.query_edges, self.key_edges, *self.longest
-        # One call for each of the heads that share keys, which is how every supported PyTorch takes them uncopied.
-        members = query.unflatten(1, (len(memory[0]), -1)).unbind(2)
+        # Not every supported PyTorch has grouped-query attention here, so each head of a group gets its own call.
+        members = query.unflatten(1, (len(key_values[0]), -1)).unbind(2)
         mixed: list[Any] = [
             varlen_attn(one.contiguous(), key, value, *lengths, scale=scale, window_size=_CAUSAL) for one in members
         ]
         return torch.stack(mixed, 2).flatten(1)
 
 
-def sight(ends: np.ndarray, first: int, like: Tensor) -> Blocks | Spans:
-    """For the tokens from `first` on. Each short query would copy all its item's keys, and then blocks are cheaper."""
+def attention_layout(ends: np.ndarray, first: int, like: Tensor) -> BlockAttention | FlashAttention:
+    """The attention for the tokens from `first` on.
+
+    FlashAttention copies an item's keys for each of its queries, so blocks are cheaper for many short queries.
+    """
     if has_flash(like.device, like.dtype):
-        spans = Spans.of(ends, first, like)
-        if len(spans.keys) <= _MOST_KEYS_A_TOKEN * (len(ends) - first):
+        spans = FlashAttention.of(ends, first, like)
+        if len(spans.keys) <= _MAX_KEYS_PER_TOKEN * (len(ends) - first):
             return spans
-    return Blocks.of(ends, first, like)
+    return BlockAttention.of(ends, first, like)
 
 
 @cache
@@ -108,7 +117,9 @@ def _ends_align(like: Tensor) -> bool:
     with torch.inference_mode(False), torch.enable_grad():
         values = torch.arange(4.0).to(like)[None, :, None].repeat(1, 1, 64).requires_grad_()
         try:
-            mixed = Spans.of(np.full(4, 4), 2, like).attend(like.new_zeros(2, 1, 64), (values.detach(), values), 1.0)
+            mixed = FlashAttention.of(np.full(4, 4), 2, like).attend(
+                like.new_zeros(2, 1, 64), (values.detach(), values), 1.0
+            )
             mixed.sum().backward()
         except torch.OutOfMemoryError:
             raise

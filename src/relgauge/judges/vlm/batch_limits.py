@@ -1,4 +1,4 @@
-"""How much goes through the model at once: from the GPU's free memory, and less each time that runs out."""
+"""Batch sizes for a VLM. They are chosen from the GPU's free memory, and halved whenever memory runs out."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -10,14 +10,14 @@ from relgauge.common.errors import InputError
 Outcome = TypeVar("Outcome")
 
 _CPU_TOKENS = {False: 256, True: 1152}  # in scoring and in training: more would no longer be faster
-_FEWEST_TOKENS, _MOST_TOKENS = 256, 16_384
-_TOKENS_A_PICTURE = 512
+_MIN_TOKENS, _MAX_TOKENS = 256, 16_384
+_TOKENS_PER_PICTURE = 512
 
 
 class BatchLimits:
     def __init__(self, tokens: int, pictures: int, *, training: bool) -> None:
         self.tokens, self.pictures, self._training = tokens, pictures, training
-        self.recompute = False  # whether training keeps each layer's input alone, and works out the rest again
+        self.recompute = False  # whether training uses gradient checkpointing
 
     @classmethod
     def on(cls, device: torch.device, config: Any, *, training: bool) -> "BatchLimits":
@@ -28,14 +28,14 @@ class BatchLimits:
     @classmethod
     def within(cls, free_bytes: int, config: Any, *, training: bool) -> "BatchLimits":
         """A power of two, so that a little more or less free memory gives the same batches."""
-        a_layer = 8 * config.intermediate_size + 40 * config.hidden_size
-        a_token = a_layer * (config.num_hidden_layers if training else 4)
-        fitting = min(max(int(0.7 * free_bytes / a_token), _FEWEST_TOKENS), _MOST_TOKENS)
+        bytes_per_layer = 8 * config.intermediate_size + 40 * config.hidden_size
+        bytes_per_token = bytes_per_layer * (config.num_hidden_layers if training else 4)
+        fitting = min(max(int(0.7 * free_bytes / bytes_per_token), _MIN_TOKENS), _MAX_TOKENS)
         tokens = 2 ** (fitting.bit_length() - 1)
-        return cls(tokens, max(1, tokens // _TOKENS_A_PICTURE), training=training)
+        return cls(tokens, max(1, tokens // _TOKENS_PER_PICTURE), training=training)
 
     def run(self, work: Callable[[], Outcome]) -> Outcome:
-        """`work` reads this room's sizes, and starts afresh on each call."""
+        """Call `work` until it fits in memory. It must read these limits again on each call."""
         while True:
             try:
                 return work()
@@ -45,7 +45,7 @@ class BatchLimits:
             self._shrink()
 
     def _shrink(self) -> None:
-        if self.tokens > _FEWEST_TOKENS:
+        if self.tokens > _MIN_TOKENS:
             self.tokens, self.pictures = self.tokens // 2, max(1, self.pictures // 2)
         elif self._training and not self.recompute:
             self.recompute = True

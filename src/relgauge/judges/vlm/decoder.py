@@ -1,4 +1,4 @@
-"""A pack through a Llama or Qwen3 language model. It calls the model's own layers, so adapters and gradients work."""
+"""Runs a pack through a Llama or Qwen3 decoder. It calls the model's own layers, so adapters and gradients work."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from relgauge.judges.vlm.attention import Blocks, Memory, Spans
+from relgauge.judges.vlm.attention import BlockAttention, FlashAttention, KeyValues
 from relgauge.judges.vlm.packing import Pack
 
 
@@ -15,16 +15,16 @@ def decode(
     model: Any,
     pack: Pack,
     features: Tensor | None,
-    trunk: Sequence[Memory] | None = None,
+    prefix: Sequence[KeyValues] | None = None,
     *,
-    remember: list[Memory] | None = None,
+    cache_out: list[KeyValues] | None = None,
     recompute: bool = False,
 ) -> Tensor:
     """The final state of each answer's token.
 
     `features` is [depth, picture tokens, width]: the first replaces the embeddings, and the rest are added after the
-    first layers (Qwen3-VL's deepstack). `remember` collects what a later call takes as `trunk`. `recompute` keeps only
-    each layer's input for the backward pass.
+    first layers (Qwen3-VL's deepstack). `cache_out` collects each layer's keys and values, which a later call can take
+    as `prefix`. `recompute` turns on gradient checkpointing.
     """
     state = model.embed_tokens(pack.tokens)
     if features is not None:
@@ -32,15 +32,15 @@ def decode(
         state = state.index_copy(0, pack.picture_slots, features[0])
     three_axes = hasattr(model.rotary_emb, "mrope_section")
     cos, sin = model.rotary_emb(state, pack.positions[:, None] if three_axes else pack.positions[:1])
-    # Rotating by rolling the halves round needs the sign that the usual form puts on the vector.
+    # The rotary embedding below rolls the two halves, so the minus sign of `rotate_half` moves into the sine.
     signs = torch.tensor([-1, 1]).to(sin).repeat_interleave(sin.shape[-1] // 2)
     rotation = cos[0, :, None], (sin * signs)[0, :, None]
     for depth, layer in enumerate(model.layers, 1):
         wanted = pack.answers if depth == len(model.layers) else slice(None)
-        arguments = layer, state, rotation, pack.sight, trunk[depth - 1] if trunk else None, wanted
-        state, memory = checkpoint(_layer, *arguments, use_reentrant=False) if recompute else _layer(*arguments)
-        if remember is not None:
-            remember.append(memory)
+        arguments = layer, state, rotation, pack.layout, prefix[depth - 1] if prefix else None, wanted
+        state, key_values = checkpoint(_layer, *arguments, use_reentrant=False) if recompute else _layer(*arguments)
+        if cache_out is not None:
+            cache_out.append(key_values)
         if features is not None and depth < min(len(features), len(model.layers)):
             state = state.index_add(0, pack.picture_slots, features[depth])
     return model.norm(state)
@@ -50,10 +50,10 @@ def _layer(
     layer: Any,
     state: Tensor,
     rotation: tuple[Tensor, Tensor],
-    sight: Blocks | Spans,
-    trunk: Memory | None,
+    layout: BlockAttention | FlashAttention,
+    prefix: KeyValues | None,
     wanted: Tensor | slice,
-) -> tuple[Tensor, Memory]:
+) -> tuple[Tensor, KeyValues]:
     attention, normed = layer.self_attn, layer.input_layernorm(state)
     query, key, value = (
         projection(normed).unflatten(-1, (-1, attention.head_dim))
@@ -62,15 +62,15 @@ def _layer(
     if hasattr(attention, "q_norm"):
         query, key = attention.q_norm(query), attention.k_norm(key)
     query, key = _rotate(query, *rotation).to(value.dtype), _rotate(key, *rotation).to(value.dtype)
-    memory = key.transpose(0, 1), value.transpose(0, 1)
-    if trunk is not None:
-        memory = torch.cat([trunk[0], memory[0]], 1), torch.cat([trunk[1], memory[1]], 1)
-    mixed = sight.attend(query, memory, attention.scaling)[wanted]
+    key_values = key.transpose(0, 1), value.transpose(0, 1)
+    if prefix is not None:
+        key_values = torch.cat([prefix[0], key_values[0]], 1), torch.cat([prefix[1], key_values[1]], 1)
+    mixed = layout.attend(query, key_values, attention.scaling)[wanted]
     state = state[wanted]
     if len(state):
         state = state + attention.o_proj(mixed)
         state = state + layer.mlp(layer.post_attention_layernorm(state))
-    return state, memory
+    return state, key_values
 
 
 def _rotate(vectors: Tensor, cos: Tensor, signed_sin: Tensor) -> Tensor:

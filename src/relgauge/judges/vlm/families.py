@@ -1,4 +1,4 @@
-"""What differs between the model families whose prompts can be packed: turn markers, and pictures to features."""
+"""What differs between the model families that can be packed: their chat markers and their image encoders."""
 
 import json
 import math
@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from relgauge.common.background import ahead
-from relgauge.judges.vlm.spec import Setup
+from relgauge.judges.vlm.config import Setup
 
 
 class Family(ABC):
@@ -30,7 +30,7 @@ class Family(ABC):
     def __init__(self, model: Any, tokenizer: Any, setup: Setup) -> None:
         self.model, self.size = model, setup.image_size
         settings = _picture_settings(setup)
-        self._mean, self._spread = (255 * torch.tensor(settings[name]) for name in ("image_mean", "image_std"))
+        self._mean, self._std = (255 * torch.tensor(settings[name]) for name in ("image_mean", "image_std"))
 
     @abstractmethod
     def shown_size(self, image: Image.Image) -> tuple[int, int]:
@@ -55,11 +55,11 @@ class Family(ABC):
     @torch.no_grad()
     def features(self, images: Sequence[Image.Image]) -> list[Tensor]:
         device, dtype = self.model.device, self.language.embed_tokens.weight.dtype
-        mean, spread = self._mean.to(device), self._spread.to(device)
+        mean, std = self._mean.to(device), self._std.to(device)
         # One thread cannot resize pictures as fast as a GPU reads them.
         shown = ahead(self.shown, images, threads=8, distance=32) if len(images) > 1 else map(self.shown, images)
         pixels = (torch.from_numpy(np.array(image)).to(device) for image in shown)
-        return self.encode([((picture - mean) / spread).to(dtype).permute(2, 0, 1) for picture in pixels])
+        return self.encode([((picture - mean) / std).to(dtype).permute(2, 0, 1) for picture in pixels])
 
 
 class SmolVLM(Family):
@@ -92,7 +92,7 @@ class Qwen3VL(Family):
     picture_marks = "<|vision_start|>", "<|image_pad|>", "<|vision_end|>"
     positions_on_grid = True
     resample = Image.Resampling.BICUBIC
-    _FEWEST_PIXELS = 256 * 256  # the least that the model was trained on
+    _MIN_PIXELS = 256 * 256  # the least that the model was trained on
 
     def __init__(self, model: Any, tokenizer: Any, setup: Setup) -> None:
         super().__init__(model, tokenizer, setup)
@@ -102,7 +102,7 @@ class Qwen3VL(Family):
         self.vision.patch_embed = _PatchProduct(self.vision.patch_embed.proj)
 
     def shown_size(self, image: Image.Image) -> tuple[int, int]:
-        enlarged = max(1, math.sqrt(self._FEWEST_PIXELS / math.prod(image.size)))
+        enlarged = max(1, math.sqrt(self._MIN_PIXELS / math.prod(image.size)))
         scale = min(enlarged, self.size // self.step * self.step / max(image.size))
         width, height = (max(1, round(side * scale / self.step)) * self.step for side in image.size)
         return width, height
@@ -134,7 +134,7 @@ class _PatchProduct(nn.Module):
 
 
 def family_of(config: Any) -> type[Family] | None:
-    """Only families whose packed logits are tested: recurrent or sliding-window layers would go wrong in silence."""
+    """None unless the family is tested, since recurrent or sliding-window layers would silently give wrong logits."""
     if config.model_type == "qwen3_vl":
         return Qwen3VL
     if config.model_type in ("idefics3", "smolvlm") and config.text_config.model_type == "llama":

@@ -1,4 +1,4 @@
-"""The judge that the rest of relgauge sees: a scorer's logits, as probabilities of grades."""
+"""The VLM judge: it picks a scorer for the model, and turns that scorer's logits into probabilities of grades."""
 
 from collections.abc import Sequence
 
@@ -8,16 +8,16 @@ from PIL.Image import Image
 
 from relgauge.judges.folder import grade_chances
 from relgauge.judges.protocol import Case
+from relgauge.judges.vlm.config import Setup
+from relgauge.judges.vlm.generic import GenericScorer
 from relgauge.judges.vlm.loading import load_model, load_reader
 from relgauge.judges.vlm.packed import PackedScorer
-from relgauge.judges.vlm.spec import Setup
-from relgauge.judges.vlm.unshared import UnsharedScorer
 from relgauge.models.devices import choose_device, refuse_eight_bits
 from relgauge.models.linear import require_hardware
 
 
 class VlmJudge:
-    def __init__(self, scorer: PackedScorer | UnsharedScorer, temperature: float) -> None:
+    def __init__(self, scorer: PackedScorer | GenericScorer, temperature: float) -> None:
         self.scorer, self.batch_pairs, self._temperature = scorer, scorer.batch_pairs, temperature
 
     def grade(self, cases: Sequence[Case]) -> NDArray[np.float32]:
@@ -33,5 +33,5 @@ def load_judge(setup: Setup) -> VlmJudge:
     reader = load_reader(model, setup)
     if reader is None:
         refuse_eight_bits(setup.precision)
-    scorer = UnsharedScorer(model, setup) if reader is None else PackedScorer(reader, setup.precision)
+    scorer = GenericScorer(model, setup) if reader is None else PackedScorer(reader, setup.precision)
     return VlmJudge(scorer, setup.tuning.temperature if setup.tuning else 1)

@@ -1,4 +1,4 @@
-"""A folder to a model and its tokenizer. No code in the folder is run."""
+"""Loads a VLM and its tokenizer from a folder. No code in the folder is run."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,9 +12,9 @@ from transformers import AutoModelForImageTextToText, AutoTokenizer
 from transformers.utils import logging
 
 from relgauge.common.errors import InputError
+from relgauge.judges.vlm.config import Setup
 from relgauge.judges.vlm.families import family_of
 from relgauge.judges.vlm.reader import Reader
-from relgauge.judges.vlm.spec import Setup
 from relgauge.models.devices import choose_device, number_type
 
 

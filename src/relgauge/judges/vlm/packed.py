@@ -1,4 +1,4 @@
-"""The fast path: the guideline is read once a job, an item once, and only the query for each pair."""
+"""The fast scorer. It computes the guideline once per job, an item once per batch, and only the query per pair."""
 
 from collections.abc import Sequence
 
@@ -10,8 +10,8 @@ from PIL.Image import Image
 from relgauge.judges.protocol import Case
 from relgauge.judges.vlm import kernels
 from relgauge.judges.vlm.batch_limits import BatchLimits
-from relgauge.judges.vlm.packing import Branch, bundles
-from relgauge.judges.vlm.pictures import Pictures
+from relgauge.judges.vlm.image_features import ImageFeatureCache
+from relgauge.judges.vlm.packing import Branch, group_branches
 from relgauge.judges.vlm.reader import Reader
 from relgauge.models.workers import Workers
 
@@ -24,33 +24,33 @@ class PackedScorer:
         self._device = family.model.device.type
         self._workers = Workers(family.model.device)
         self.batch_pairs = self._batch_pairs()
-        self.room = BatchLimits.on(family.model.device, family.language.config, training=False)
-        self.pictures = Pictures(family, self.room)
-        with torch.no_grad():  # before any rounding to eight bits: a prompt's first tokens have the most extreme states
-            self._trunk = reader.read_trunk()
+        self.limits = BatchLimits.on(family.model.device, family.language.config, training=False)
+        self.image_features = ImageFeatureCache(family, self.limits)
+        with torch.no_grad():  # before quantization, because a prompt's first tokens have the largest activations
+            self._prefix = reader.prefix_cache()
         kernels.speed_up_vision(family.vision, precision)
         kernels.freeze_linears(family.language, precision)
 
     def logits(self, cases: Sequence[Case]) -> NDArray[np.float32]:
-        return self.room.run(lambda: self._logits(cases))
+        return self.limits.run(lambda: self._logits(cases))
 
     def _logits(self, cases: Sequence[Case]) -> NDArray[np.float32]:
         reader = self.reader
         images = {number: case.image for number, case in enumerate(cases) if case.image is not None and case.queries}
         with self._workers.pool() as pool:
-            features = dict(zip(images, self.pictures.start(list(images.values()), pool), strict=True))
+            features = dict(zip(images, self.image_features.start(list(images.values()), pool), strict=True))
             queries = [[reader.query_tokens(query) for query in case.queries] for case in cases]
             branches = (
                 reader.branch(case.fields, self._grid(case), [tokens for tokens in queries[number] if tokens], number)
                 for number, case in enumerate(cases)
             )
 
-            def score(bundle: list[Branch]) -> torch.Tensor:
-                seen = [features[branch.source]() for branch in bundle if branch.picture]
-                return reader.states(bundle, seen, self._trunk) @ reader.head.T
+            def score(group: list[Branch]) -> torch.Tensor:
+                seen = [features[branch.source]() for branch in group if branch.picture]
+                return reader.states(group, seen, self._prefix) @ reader.head.T
 
-            scored = list(pool.map(score, bundles(branches, self.room.tokens)))
-            self.pictures.finish()
+            scored = list(pool.map(score, group_branches(branches, self.limits.tokens)))
+            self.image_features.finish()
         readable = np.array([tokens is not None for case in queries for tokens in case], dtype=bool)
         logits = np.full((len(readable), len(reader.head)), np.nan, dtype=np.float32)
         if scored:
@@ -61,7 +61,7 @@ class PackedScorer:
         reader = self.reader
         query = reader.query_tokens(case.queries[0]) or []
         branch = reader.branch(case.fields, self._grid(case), [query])
-        text = reader.tokenizer.decode([*reader.trunk, *branch.item, *query], clean_up_tokenization_spaces=False)
+        text = reader.tokenizer.decode([*reader.prefix, *branch.item, *query], clean_up_tokenization_spaces=False)
         return text, None if case.image is None else reader.family.shown(case.image)
 
     def _grid(self, case: Case) -> tuple[int, int] | None:

@@ -1,7 +1,8 @@
-"""Prompts as a tree, laid out end to end in one row: the guideline, then each item followed by its queries.
+"""Packs many prompts into one sequence, so that their shared prefixes are computed once.
 
-In that order a token sees an earlier one exactly when it lies inside the earlier one's subtree, so one number a token
-(where its subtree ends) describes the whole attention mask.
+The prompts form a prefix tree: the guideline, then each item, then that item's queries. The sequence lists the tree
+depth first. A token then attends to an earlier one exactly when it is in the earlier one's subtree, so one number for
+each token (where its subtree ends) describes the whole attention mask.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,7 +13,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from relgauge.judges.vlm.attention import Blocks, Spans, sight
+from relgauge.judges.vlm.attention import BlockAttention, FlashAttention, attention_layout
 
 _ROUND_TOKENS = 16  # a CPU kernel is compiled, and kept in memory, for each distinct shape
 
@@ -37,35 +38,35 @@ class Pack:
     positions: Tensor  # [3, tokens]: time, row and column, which are equal for text
     picture_slots: Tensor  # the tokens that pictures' features replace
     answers: Tensor  # each query's last token
-    sight: Blocks | Spans
+    layout: BlockAttention | FlashAttention
 
 
-def pack(trunk: Sequence[int], branches: Sequence[Branch], *, trunk_is_known: bool, like: Tensor) -> Pack:
-    """With `trunk_is_known` the trunk's tokens are left out, and its keys come from an earlier pass.
+def pack(prefix: Sequence[int], branches: Sequence[Branch], *, prefix_is_cached: bool, like: Tensor) -> Pack:
+    """With `prefix_is_cached` the prefix's tokens are left out, and its keys come from an earlier pass.
 
     `like` is a weight of the model, for its device and number type.
     """
-    total = len(trunk) + sum(map(len, branches))
-    tokens, ends = list(trunk), [total] * len(trunk)
-    positions = [_text_positions(0, len(trunk))]
+    total = len(prefix) + sum(map(len, branches))
+    tokens, ends = list(prefix), [total] * len(prefix)
+    positions = [_text_positions(0, len(prefix))]
     slots: list[int] = []
     answers: list[int] = []
     for branch in branches:
         slots += [len(tokens) + slot for slot in branch.picture]
         ends += [len(tokens) + len(branch)] * len(branch.item)
         tokens += branch.item
-        item_positions, after_item = _item_positions(branch, len(trunk))
+        item_positions, after_item = _item_positions(branch, len(prefix))
         positions.append(item_positions)
         for query in branch.queries:
             tokens += query
             ends += [len(tokens)] * len(query)
             positions.append(_text_positions(after_item, len(query)))
             answers.append(len(tokens) - 1)
-    first = len(trunk) if trunk_is_known else 0
-    filler = (first - total) % _ROUND_TOKENS if branches else 0  # nothing sees these but themselves
-    tokens += [0] * filler
-    ends += range(total + 1, total + filler + 1)
-    positions.append(_text_positions(0, filler))
+    first = len(prefix) if prefix_is_cached else 0
+    padding = (first - total) % _ROUND_TOKENS if branches else 0  # padding, which no other token attends to
+    tokens += [0] * padding
+    ends += range(total + 1, total + padding + 1)
+    positions.append(_text_positions(0, padding))
 
     def placed(numbers: ArrayLike) -> Tensor:
         return torch.from_numpy(np.array(numbers, dtype=np.int64)).to(like.device)
@@ -76,10 +77,10 @@ def pack(trunk: Sequence[int], branches: Sequence[Branch], *, trunk_is_known: bo
         placed(slots) - first,
         placed(answers) - first,
     )
-    return Pack(*own, sight(np.array(ends), first, like))
+    return Pack(*own, attention_layout(np.array(ends), first, like))
 
 
-def bundles(branches: Iterable[Branch], tokens: int) -> Iterator[list[Branch]]:
+def group_branches(branches: Iterable[Branch], tokens: int) -> Iterator[list[Branch]]:
     """The branches in order, in groups of about `tokens`. An item with very many queries is read more than once."""
     group: list[Branch] = []
     for branch in branches:

@@ -1,4 +1,4 @@
-"""The prompt's three parts, in the order that lets them be shared: guideline, item, query."""
+"""Builds the prompt's three parts, in the order that lets prompts share a prefix: guideline, item, query."""
 
 import re
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from relgauge.judges.vlm.wording import Wording
 GUIDELINE_TOKENS = 3000
 ITEM_TOKENS = 512
 QUERY_TOKENS = 2000
-MOST_FIELDS = 64
+MAX_FIELDS = 64
 _LONGEST_TOKEN = 32  # characters; bounds the text that is read, so that a huge field costs no more than a long one
 
 
@@ -30,11 +30,11 @@ class Prompt:
             raise InputError(f"the guideline is longer than {GUIDELINE_TOKENS:,} tokens: shorten it")
 
     def item(self, fields: Fields) -> str:
-        """One line a field. Long fields are cut to equal shares of the room that the short ones leave."""
+        """One line a field. Short fields stay whole, and long ones share the remaining tokens equally."""
         reach = ITEM_TOKENS * _LONGEST_TOKEN
         lines = [
             self._line(f"{name.replace('_', ' ')}: {'; '.join(values[:ITEM_TOKENS])}"[:reach])
-            for name, values in list(fields.items())[:MOST_FIELDS]
+            for name, values in list(fields.items())[:MAX_FIELDS]
         ]
         if not lines:
             return ""
@@ -44,7 +44,7 @@ class Prompt:
         return "".join(line.rstrip() + "\n" for line in cut)
 
     def query(self, query: str) -> str | None:
-        """None for a query too long to read whole: it gets no label, since a part of it is another query."""
+        """None for a query too long to read whole: it gets no label, since cutting it would change its meaning."""
         if not self._fits(query, QUERY_TOKENS):
             return None
         return f"{self._line(f'Query: {query}')}\n{self.question}"
@@ -73,11 +73,11 @@ def answer_tokens(prompt: Prompt, answers: Sequence[str], lead: str) -> tuple[li
     return spelled[0][:-1], last
 
 
-def _equal_share(lengths: Sequence[int], room: int) -> int:
-    """The largest cap under which the lengths fit the room."""
+def _equal_share(lengths: Sequence[int], budget: int) -> int:
+    """The largest cap on the lengths at which they sum to at most `budget`."""
     for done, length in enumerate(sorted(lengths)):
-        share = room // (len(lengths) - done)
+        share = budget // (len(lengths) - done)
         if length > share:
             return share
-        room -= length
+        budget -= length
     return max(lengths)

@@ -1,4 +1,4 @@
-"""A model with its prompt: items and queries to branches, and branches to logits. Scoring and training share it."""
+"""A model with its prompt. It tokenizes items and queries, and runs them packed. Scoring and training share it."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from relgauge.common.text import Fields
-from relgauge.judges.vlm.attention import Memory
+from relgauge.judges.vlm.attention import KeyValues
 from relgauge.judges.vlm.decoder import decode
 from relgauge.judges.vlm.families import Family
 from relgauge.judges.vlm.packing import Branch, pack
@@ -19,7 +19,7 @@ class Reader:
     def __init__(self, family: Family, tokenizer: Any, wording: Wording) -> None:
         self.family, self.tokenizer = family, tokenizer
         self.prompt = Prompt(tokenizer, wording)
-        self.trunk = self.prompt.tokens(family.opening + self.prompt.guideline)
+        self.prefix = self.prompt.tokens(family.opening + self.prompt.guideline)
         self._answer_lead, self.answer_ids = answer_tokens(self.prompt, wording.answers, family.answer_lead)
         self._marks = [self.prompt.tokens(mark) for mark in family.picture_marks]
         self.head = family.model.get_output_embeddings().weight[self.answer_ids].detach().float()
@@ -40,22 +40,22 @@ class Reader:
         on_grid = grid if self.family.positions_on_grid else None
         return Branch(before + slot * count + after + text, queries, picture, on_grid, source)
 
-    def read_trunk(self) -> list[Memory]:
-        """The guideline's keys and values, which hold for as long as the weights do."""
-        memory: list[Memory] = []
-        alone = pack(self.trunk, [], trunk_is_known=False, like=self.family.language.norm.weight)
-        decode(self.family.language, alone, None, remember=memory)
-        return memory
+    def prefix_cache(self) -> list[KeyValues]:
+        """The guideline's keys and values, which stay valid until the weights change."""
+        key_values: list[KeyValues] = []
+        alone = pack(self.prefix, [], prefix_is_cached=False, like=self.family.language.norm.weight)
+        decode(self.family.language, alone, None, cache_out=key_values)
+        return key_values
 
     def states(
         self,
         branches: Sequence[Branch],
         features: Sequence[Tensor],
-        trunk: Sequence[Memory] | None = None,
+        prefix: Sequence[KeyValues] | None = None,
         *,
         recompute: bool = False,
     ) -> Tensor:
         """One row a query, whose product with `head` is its logits. `features` has an entry for each picture."""
-        packed = pack(self.trunk, branches, trunk_is_known=trunk is not None, like=self.family.language.norm.weight)
+        packed = pack(self.prefix, branches, prefix_is_cached=prefix is not None, like=self.family.language.norm.weight)
         joined = torch.cat(list(features), dim=1) if features else None
-        return decode(self.family.language, packed, joined, trunk, recompute=recompute).float()
+        return decode(self.family.language, packed, joined, prefix, recompute=recompute).float()

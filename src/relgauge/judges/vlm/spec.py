@@ -1,11 +1,12 @@
-"""A VLM judge before it is loaded. Nothing here imports torch."""
+"""Describes a VLM judge without loading it. Nothing here imports torch."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from pathlib import Path
 
 from relgauge.common.errors import InputError
 from relgauge.judges.protocol import Judge, JudgeSpec
+from relgauge.judges.vlm.config import Setup
 from relgauge.judges.vlm.wording import Wording
 from relgauge.models.devices import choose_precision
 from relgauge.models.weights import locate, weights_identity
@@ -13,31 +14,6 @@ from relgauge.models.weights import locate, weights_identity
 PROMPT_VERSION = 1  # raise it when the prompt's layout, the cutting of text or the resizing of pictures changes
 DEFAULT_IMAGE_SIZE = 512
 IMAGE_SIZES = range(32, 2049)
-
-
-@dataclass(frozen=True)
-class Tuning:
-    """What training changed in a model."""
-
-    head: Path
-    changes: Path | None  # None if they are merged into it
-    lora_scale: float
-    temperature: float
-
-    def identity(self) -> dict[str, object]:
-        changes = self.changes and weights_identity(self.changes.parent)
-        return asdict(self) | {"head": weights_identity(self.head.parent), "changes": changes}
-
-
-@dataclass(frozen=True)
-class Setup:
-    """Everything that loading needs."""
-
-    folder: Path
-    precision: str
-    image_size: int
-    wording: Wording = field(default_factory=Wording)
-    tuning: Tuning | None = None
 
 
 def vlm_spec(

@@ -1,11 +1,12 @@
-"""A fine-tuned VLM's folder, before it is loaded. Nothing here imports torch."""
+"""Describes a fine-tuned VLM's folder without loading it. Nothing here imports torch."""
 
 from pathlib import Path
 
 from relgauge.common.errors import InputError
 from relgauge.judges.folder import Manifest
 from relgauge.judges.protocol import JudgeSpec
-from relgauge.judges.vlm.spec import Setup, Tuning, spec_of
+from relgauge.judges.vlm.config import Setup, Tuning
+from relgauge.judges.vlm.spec import spec_of
 from relgauge.judges.vlm.wording import Wording
 from relgauge.models.devices import choose_precision
 from relgauge.models.weights import locate

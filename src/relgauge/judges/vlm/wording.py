@@ -1,4 +1,4 @@
-"""What the model is asked. Nothing here imports torch."""
+"""The guideline, the question and the answers in a VLM's prompt. Nothing here imports torch."""
 
 from dataclasses import dataclass
 

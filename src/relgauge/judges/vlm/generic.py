@@ -1,4 +1,4 @@
-"""Any other image-and-text model: one prompt at a time, through its own processor and chat template."""
+"""The scorer for any other image-and-text model: one prompt at a time, through its processor and chat template."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,12 +11,12 @@ from PIL.Image import Image
 from transformers import AutoProcessor
 
 from relgauge.judges.protocol import Case
+from relgauge.judges.vlm.config import Setup
 from relgauge.judges.vlm.loading import loading
 from relgauge.judges.vlm.prompt import Prompt, answer_tokens
-from relgauge.judges.vlm.spec import Setup
 
 
-class UnsharedScorer:
+class GenericScorer:
     def __init__(self, model: Any, setup: Setup) -> None:
         self.batch_pairs = 1 if model.device.type == "cpu" else 32
         self._model, self._size = model, setup.image_size
