@@ -1,6 +1,5 @@
 """Tells a search team whether a ranking change helped or harmed relevance."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from relgauge.common.errors import GateFailed, InputError, ServiceUnavailable
@@ -43,7 +42,9 @@ __all__ += COMMANDS
 def __getattr__(name: str) -> Any:
     # A command is imported on first use, so that no command pays for another's libraries.
     if name in COMMANDS:
-        return getattr(import_module(f"relgauge.jobs.{name}"), name)
+        from relgauge.jobs.config import with_config
+
+        return globals().setdefault(name, with_config(name, COMMANDS))
     raise AttributeError(f"module 'relgauge' has no attribute {name!r}")
 
 

@@ -3,15 +3,19 @@
 import argparse
 import inspect
 import io
+import re
 import sys
+from argparse import SUPPRESS
 from collections.abc import Callable, Sequence
-from types import NoneType, UnionType
-from typing import Any, Literal, Union, get_args, get_origin
+from typing import TYPE_CHECKING, Any
 
 import relgauge
 from relgauge.common.errors import GateFailed, InputError, ServiceUnavailable
 from relgauge.common.result import Result
 from relgauge.common.text import tell
+
+if TYPE_CHECKING:
+    from relgauge.jobs.options import Option
 
 BAD_INPUT = 2
 GATE_FAILED = 3
@@ -44,8 +48,16 @@ def parse(words: Sequence[str]) -> tuple[str, dict[str, Any]]:
     """The command's name, and the arguments that were given."""
     command = _program_parser().parse_args(words[:1]).command
     job = getattr(relgauge, command)
-    parser = _command_parser(command, job)
-    return command, vars(parser.parse_intermixed_args(words[1:]))
+    parser, options = _command_parser(command, job), _options(job)
+    given = vars(parser.parse_intermixed_args(words[1:]))
+    if options and not options[0].keyword and not given[options[0].name]:
+        # In `--labels labels.csv a.csv b.csv`, the list took the command's own files too. Give it only one value.
+        lists = "|".join(option.flag for option in options if option.keyword and option.takes_many)
+        joined = re.sub(rf"(?<=\0)({lists})\0(?!-)", r"\1=", "\0".join(words)) if lists else "\0".join(words)
+        given = vars(parser.parse_intermixed_args(joined.split("\0")[1:]))
+    if lacking := [o.name.upper() for o in options if o.required and not o.keyword and given[o.name] is None]:
+        parser.error(f"the following arguments are required: {', '.join(lacking)}")
+    return command, given
 
 
 class _Version(argparse.Action):
@@ -74,55 +86,60 @@ def _program_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _options(job: Callable[..., Result]) -> list["Option"]:
+    from relgauge.jobs.options import options_of  # it imports Polars, which `relgauge --help` does not need
+
+    return options_of(job)
+
+
 def _command_parser(command: str, job: Callable[..., Result]) -> argparse.ArgumentParser:
     from relgauge.jobs.options import Group
 
-    parser = argparse.ArgumentParser(prog=f"relgauge {command}", description=inspect.getdoc(job), allow_abbrev=False)
+    parser = argparse.ArgumentParser(
+        f"relgauge {command}", description=inspect.getdoc(job), argument_default=SUPPRESS, allow_abbrev=False
+    )
     groups = {group: parser.add_argument_group(group) for group in Group}
     usage = ["%(prog)s"]
-    for name, parameter in inspect.signature(job).parameters.items():
-        kind, purpose, *group = get_args(parameter.annotation)
-        required = parameter.default is parameter.empty
-        if not required and parameter.default is not False and parameter.default not in (None, ()):
-            purpose += f" (default: {parameter.default})"
-        settings = _value_settings(kind) | {"help": purpose.replace("%", "%%")}
-        if parameter.kind is parameter.KEYWORD_ONLY:
-            flag = f"--{name.replace('_', '-')}"
-            section = groups[group[0]] if group else parser
-            section.add_argument(flag, required=required, default=argparse.SUPPRESS, **{"action": _Once} | settings)
-            usage += [f"{flag} {name.upper()}"] * required
-        elif parameter.kind is parameter.VAR_POSITIONAL:
-            parser.add_argument(name, nargs="*", default=[], metavar=name.upper(), help=settings["help"])
-            usage.append(f"[{name.upper()} ...]")
-        elif required:
-            parser.add_argument(name, metavar=name.upper(), **settings)
-            usage.append(name.upper())
+    for option in _options(job):
+        name, settings = option.name.upper(), _settings(option)
+        if option.keyword:
+            groups.get(option.group, parser).add_argument(option.flag, **{"action": _Once} | settings)
+            if option.types == [bool]:  # to switch off what relgauge.toml switches on
+                parser.add_argument(f"--no-{option.flag[2:]}", dest=option.name, action="store_false", help=SUPPRESS)
+            usage += [f"{option.flag} {name}"] * option.required
+        elif option.variadic:
+            parser.add_argument(option.name, nargs="*", default=[], metavar=name, help=settings["help"])
+            usage.append(f"[{name} ...]")
         else:
-            parser.add_argument(name, metavar=name.upper(), nargs="?", default=parameter.default, **settings)
-            usage.append(f"[{name.upper()}]")
+            default = None if option.required else option.parameter.default
+            parser.add_argument(option.name, nargs="?", default=default, metavar=name, **settings)
+            usage.append(name if option.required else f"[{name}]")
+    add = groups[Group.INPUT].add_argument
+    add("--config", action=_Once, metavar="FILE", help="defaults for these options (default: ./relgauge.toml)")
+    add("--no-config", dest="config", action="store_false", help="ignore relgauge.toml")
     groups[Group.OUTPUT].add_argument("--json", action="store_true", help="print the result as JSON")
     parser.usage = " ".join([*usage, "[options]"])
     return parser
 
 
-def _value_settings(kind: Any) -> dict[str, Any]:
-    members = [m for m in (get_args(kind) if get_origin(kind) in (Union, UnionType) else [kind]) if m is not NoneType]
-    if members == [bool]:
-        return {"action": "store_true"}
-    if members in ([int], [float]):
-        return {"type": members[0]}
-    if get_origin(members[0]) is Literal:
-        return {"choices": get_args(members[0])}
-    if any(get_origin(member) is Sequence for member in members):
-        return {"nargs": "+", "action": "extend"}
-    return {}
+def _settings(option: "Option") -> dict[str, Any]:
+    """argparse's arguments for an option."""
+    default, purpose = option.parameter.default, option.help
+    if default is not False and default not in (None, (), option.parameter.empty):
+        purpose += f" (default: {default})"
+    settings: dict[str, Any] = {"help": purpose.replace("%", "%%")}
+    if option.types == [bool]:
+        return settings | {"action": "store_true"}
+    if option.types in ([int], [float]):
+        return settings | {"type": option.types[0]}
+    if option.takes_many and option.keyword:
+        return settings | {"nargs": "+", "action": "extend"}
+    return settings | {"choices": option.choices}
 
 
-def _take_positionals(job: Callable[..., Result], options: dict[str, Any]) -> list[Any]:
+def _take_positionals(job: Callable[..., Result], given: dict[str, Any]) -> list[Any]:
     values: list[Any] = []
-    for name, parameter in inspect.signature(job).parameters.items():
-        if parameter.kind is parameter.VAR_POSITIONAL:
-            values += options.pop(name)
-        elif parameter.kind is not parameter.KEYWORD_ONLY:
-            values.append(options.pop(name))
+    for option in _options(job):
+        if not option.keyword:
+            values += given.pop(option.name) if option.variadic else [given.pop(option.name)]
     return values

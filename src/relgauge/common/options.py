@@ -1,11 +1,15 @@
 """Checks of the options that several commands take."""
 
+from contextvars import ContextVar
 from numbers import Integral
 from typing import Any
 
 from relgauge.common.errors import InputError
 
 RAY_HELP = "spread judging with Ray: local (a worker a GPU), a number of workers, or a cluster: auto or its address"
+FROM_CONFIG: ContextVar[dict[str, Any] | None] = ContextVar("from_config", default=None)
+"""The options that the running command took from relgauge.toml, for its result."""
+
 # Typed text may be a percentage without its sign. A number from Python is less likely to be one.
 _LARGEST_BARE_TEXT, _LARGEST_BARE_NUMBER = 0.02, 0.2
 

@@ -1,13 +1,17 @@
-"""The options that several commands share, each declared once.
+"""How options are declared, and those that several commands share.
 
 An option is `Annotated[type, help]`, with its `--help` group as an optional third member. A job gives the default:
 `seed: opt.Seed = 0`. Its own options can join a group: `budget: Annotated[int | None, "...", Group.COST] = None`.
 """
 
-from collections.abc import Mapping, Sequence
+import inspect
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeAlias
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, TypeAlias, Union, get_args, get_origin
 
 from relgauge.tables.source import Source
 
@@ -58,7 +62,7 @@ Precision: TypeAlias = Annotated[
     str | None, "int8, float8, float16, bfloat16 or float32 (default: the best for this machine)", Group.JUDGE
 ]
 Device: TypeAlias = Annotated[
-    str | None, "where models run: cpu, cuda, cuda:N or mps (default: the fastest that works)", Group.JUDGE
+    str | None, "where models run: cpu, cuda or mps (default: the fastest that works)", Group.JUDGE
 ]
 Ray: TypeAlias = Annotated[
     str | int | None,
@@ -128,3 +132,73 @@ Columns: TypeAlias = Annotated[Sequence[str], "your names for columns, as ours=y
 Headers: TypeAlias = Annotated[
     Sequence[str], "'Name: value' or 'HOST Name: value', sent when fetching images from URLs", Group.INPUT
 ]
+
+
+@dataclass(frozen=True)
+class Option:
+    """One parameter of a job, as the command line and relgauge.toml see it."""
+
+    parameter: inspect.Parameter
+    types: list[Any]  # the members of its union, without None
+    help: str
+    group: Group | None = None
+
+    @property
+    def name(self) -> str:
+        return self.parameter.name
+
+    @property
+    def flag(self) -> str:
+        return f"--{self.name.replace('_', '-')}"
+
+    @property
+    def keyword(self) -> bool:
+        return self.parameter.kind is self.parameter.KEYWORD_ONLY
+
+    @property
+    def variadic(self) -> bool:
+        return self.parameter.kind is self.parameter.VAR_POSITIONAL
+
+    @property
+    def required(self) -> bool:
+        return self.parameter.default is self.parameter.empty and not self.variadic
+
+    @property
+    def choices(self) -> tuple[str, ...] | None:
+        return get_args(self.types[0]) if get_origin(self.types[0]) is Literal else None
+
+    @property
+    def takes_many(self) -> bool:
+        return self._has(Sequence)
+
+    @property
+    def takes_path(self) -> bool:
+        return self._has(Path, os.PathLike)
+
+    @property
+    def expected(self) -> str:
+        if self.choices:
+            return " or ".join(f'"{choice}"' for choice in self.choices)
+        plain = {bool: "true or false", int: "a whole number", float: "a number"}
+        return plain.get(self.types[0], "text in quotes, or a list of such" if self.takes_many else "text in quotes")
+
+    def accepts(self, value: Any) -> bool:
+        """Whether a value from a TOML file has this option's type."""
+        if self.choices:
+            return value in self.choices
+        if isinstance(value, list):
+            return self._has(Sequence, list) and all(isinstance(member, str) for member in value)
+        also = {str: [Sequence], int: [float], dict: [Mapping]}
+        return self._has(type(value), *also.get(type(value), []))
+
+    def _has(self, *types: Any) -> bool:
+        return any((get_origin(member) or member) in types for member in self.types)
+
+
+def options_of(job: Callable[..., Any]) -> list[Option]:
+    found = []
+    for parameter in inspect.signature(job).parameters.values():
+        kind, *about = get_args(parameter.annotation)
+        members = get_args(kind) if get_origin(kind) in (Union, UnionType) else [kind]
+        found.append(Option(parameter, [member for member in members if member is not NoneType], *about))
+    return found
