@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from relgauge.common.files import replacing
 from relgauge.demo_shop.drawings import draw
 from relgauge.tables.write import write_table
 
@@ -31,6 +32,7 @@ _SPONSORED_RANKS = [0, 2, 3]
 
 
 def write_shop(folder: Path) -> None:
+    """Write the files that are missing. Those that are there may have been edited, so they stay."""
     rng = np.random.default_rng(0)
     kinds = [(department, kind) for department, members in DEPARTMENTS.items() for kind in members]
     names = ["department", "kind", "colour", "pattern"]
@@ -40,10 +42,10 @@ def write_shop(folder: Path) -> None:
     queries = pl.DataFrame([(*kind, *look) for kind, look in product(kinds, looks)], names, orient="row")
     queries = queries.with_columns(query=pl.concat_str("colour", "pattern", "kind", separator=" ", ignore_nulls=True))
 
-    (folder / "images").mkdir(parents=True, exist_ok=True)
     for item in items.iter_rows(named=True):
-        picture = draw(item["kind"], _COLOURS[item["colour"]], item["pattern"])
-        picture.save(folder / "images" / f"{item['item_id']}.jpg", quality=90)
+        if not (path := folder / "images" / f"{item['item_id']}.jpg").exists():
+            with replacing(path) as draft:
+                draw(item["kind"], _COLOURS[item["colour"]], item["pattern"]).save(draft, quality=90)
     title = pl.concat_str("colour", "pattern", "kind", separator=" ").str.to_titlecase()
     counts = 3000 // (rng.permutation(queries.height) + 8)
     tables = _arms(items, queries, rng) | {
@@ -52,7 +54,8 @@ def write_shop(folder: Path) -> None:
         "segments": queries.select("query", "department"),
     }
     for name, table in tables.items():
-        write_table(table, folder / f"{name}.csv")
+        if not (path := folder / f"{name}.csv").exists():
+            write_table(table, path)
 
 
 def _arms(items: pl.DataFrame, queries: pl.DataFrame, rng: np.random.Generator) -> dict[str, pl.DataFrame]:

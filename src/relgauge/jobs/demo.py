@@ -10,6 +10,7 @@ from relgauge.demo_shop.shop import HARMED, K, write_shop
 from relgauge.jobs.compare import compare
 
 _MARK = ".relgauge-demo"
+_TABLES = ("control", "treatment", "items", "log", "segments")
 
 
 def demo(
@@ -19,12 +20,10 @@ def demo(
     folder = Path(out).expanduser()
     if folder.exists() and not (folder / _MARK).exists() and (folder.is_file() or any(folder.iterdir())):
         raise InputError(f"{folder} holds files that the demo did not write: name another folder with --out")
-    files = {name: folder / f"{name}.csv" for name in ("control", "treatment", "items", "log", "segments")}
-    control, treatment, items, log, segments = files.values()
-    if not all(file.exists() for file in files.values()):  # a second run keeps a user's edits
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / _MARK).touch()
-        write_shop(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / _MARK).touch()
+    write_shop(folder)
+    control, treatment, items, log, segments = (folder / f"{name}.csv" for name in _TABLES)
     tell(
         f"A generated shop is in {folder}. Its treatment slips sponsored bags into searches for {HARMED.lower()}.\n"
         f"This runs, in that folder:\n\n  relgauge compare control.csv treatment.csv --items items.csv --log log.csv "
