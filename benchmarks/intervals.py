@@ -21,13 +21,9 @@ def coverage(world: World, trials: int, rng: np.random.Generator) -> np.ndarray:
         budget = min(max(int(experiment.rankings.moved_pairs.sum()) // 5, 1), 400)
         for row, graded in zip(counts, (labels.budget(budget), labels.everything())[::-1], strict=True):
             found = graded.effect(ALPHA)
-            low, high = (
-                -1 if found.lift_low is None else found.lift_low,
-                np.inf if found.lift_high is None else found.lift_high,
-            )
             row += (
                 found.ci_low - SLACK <= delta <= found.ci_high + SLACK,
-                low - SLACK <= lift <= high + SLACK,
+                found.lift_low - SLACK <= lift <= found.lift_high + SLACK,
                 found.verdict(0) in ("harmed", "improved"),
             )
     return counts / trials

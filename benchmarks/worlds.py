@@ -52,7 +52,7 @@ class World:
     draws: np.ndarray  # for each stratum
 
     def scores(self, lists: np.ndarray) -> np.ndarray:
-        padded = np.column_stack([self.grades, np.zeros(len(self.grades))])
+        padded = np.column_stack([self.grades, np.ones(len(self.grades))])
         return (np.take_along_axis(padded[:, None], lists, 2) @ _WEIGHTS).mean(1) / (5 * _WEIGHTS.sum())
 
     def deltas(self) -> np.ndarray:

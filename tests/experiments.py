@@ -17,7 +17,8 @@ def arm(lists):
 
 
 def sdcg(grades, k):
-    return sum(grade / np.log2(rank + 2) for rank, grade in enumerate(grades[:k])) / sum(
+    """An empty slot counts as grade 1."""
+    return sum(grade / np.log2(rank + 2) for rank, grade in enumerate([*grades, *[1] * k][:k])) / sum(
         5 / np.log2(rank + 2) for rank in range(k)
     )
 

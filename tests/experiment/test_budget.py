@@ -55,7 +55,7 @@ def test_an_mde_spends_what_it_needs():
     assert 0.009 < tight.mde <= 0.012
     assert loose.labels_used < tight.labels_used < tight.pairs_moved / 2
     assert hopeless.labels_used >= hopeless.pairs_moved
-    assert "cannot reach" in " ".join(hopeless.notes)
+    assert "cannot bring" in " ".join(hopeless.notes)
 
 
 def test_a_small_segment_gets_its_floor():

@@ -30,15 +30,17 @@ def test_shop(data):
     assert figures(compare_shop(data)) == pytest.approx((0.602379437, 0.589827019, -0.012552418, 0.001255821), abs=1e-8)
 
 
-def test_shop_by_traffic_fails_the_gate_on_footwear(data):
+@pytest.mark.parametrize(("judge_error", "verdict"), [(0, "no_harm"), (None, "inconclusive")])
+def test_shop_by_traffic_fails_the_gate_on_footwear(data, judge_error, verdict):
+    traffic = {"log": data / "shop/log.csv", "segments": data / "shop/interests.csv"}
     with pytest.raises(relgauge.GateFailed) as failure:
-        compare_shop(data, log=data / "shop/log.csv", segments=data / "shop/interests.csv", gate=True)
+        compare_shop(data, **traffic, judge_error=judge_error, gate=True)
     result = failure.value.result
     assert result.delta == pytest.approx(-0.002122681, abs=1e-8)
     assert result.se == pytest.approx(0.000077, abs=5e-7)
     (harmed,) = (segment for segment in result.segments if segment.dimension == "interest" and segment.harmed)
     assert (harmed.name, harmed.delta) == ("Footwear", pytest.approx(-0.054257, abs=1e-6))
-    assert result.verdict == "no_harm"
+    assert result.verdict == verdict
     assert "Footwear" in result.headline
 
 
@@ -75,10 +77,13 @@ lists = st.lists(st.sampled_from("abcdefgh"), min_size=1, max_size=6, unique=Tru
     st.integers(1, 7),
 )
 def test_agrees_with_ir_measures_and_scipy(rows, k):
-    qrels = {f"q{n}": dict(zip("abcdefgh", row[2], strict=True)) for n, row in enumerate(rows)}
+    """ir_measures gives an empty slot no gain, so its lists are padded with results of the lowest grade."""
+    padding = dict.fromkeys("tuvwxyz", 1)
+    qrels = {f"q{n}": dict(zip("abcdefgh", row[2], strict=True)) | padding for n, row in enumerate(rows)}
     arms = [{f"q{n}": row[side] for n, row in enumerate(rows)} for side in (0, 1)]
     runs = [
-        {query: {item: -float(rank) for rank, item in enumerate(items)} for query, items in one.items()} for one in arms
+        {query: {item: -float(rank) for rank, item in enumerate([*items, *padding])} for query, items in one.items()}
+        for one in arms
     ]
     control, treatment = (
         np.array(
@@ -89,7 +94,7 @@ def test_agrees_with_ir_measures_and_scipy(rows, k):
     labels = [
         {"query": query, "item_id": item, "label": label} for query in qrels for item, label in qrels[query].items()
     ]
-    result = relgauge.compare(*map(arm, arms), labels=pl.DataFrame(labels), k=k)
+    result = relgauge.compare(*map(arm, arms), labels=pl.DataFrame(labels), scale="1-5", k=k, short_lists=True)
     assert figures(result) == pytest.approx(
         (control.mean(), treatment.mean(), (treatment - control).mean(), stats.sem(treatment - control)), abs=1e-10
     )

@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 
 import relgauge
 from relgauge import InputError
-from relgauge.judges.validation import Validation, keep_validation
 
 
 def labels_of(grades):
@@ -23,12 +22,12 @@ def without_a_tenth(table):
     return table.filter(~pl.col("query").str.ends_with("7"))
 
 
-def test_a_repeat_leaves_its_slot_empty_and_no_results_score_zero():
+def test_a_repeat_leaves_its_slot_empty_and_counts_as_the_lowest_grade():
     control, treatment = arm({"x": ["a", "a", "b"], "y": ["a"]}), arm({"x": ["a", "b", "c", "d"], "y": []})
     labels = labels_of({("x", "a"): 5, ("x", "b"): 3, ("x", "c"): 2, ("y", "a"): 4})
     result = relgauge.compare(control, treatment, labels=labels, k=3)
-    assert result.per_query["control"].to_list() == pytest.approx([sdcg([5, 0, 3], 3), sdcg([4], 3)])
-    assert result.per_query["treatment"].to_list() == pytest.approx([sdcg([5, 3, 2], 3), 0])
+    assert result.per_query["control"].to_list() == pytest.approx([sdcg([5, 1, 3], 3), sdcg([4], 3)])
+    assert result.per_query["treatment"].to_list() == pytest.approx([sdcg([5, 3, 2], 3), 0.2])
     assert (result.queries, result.labels_used, result.gaps.pairs) == (2, 4, 0)
 
 
@@ -120,9 +119,9 @@ def test_whatever_is_taken_away_the_interval_holds_the_whole_answer(seed, damage
         lost = pl.col("label") == 1 + seed % 5 if name == "labels" else pl.col("query").is_in(extremes.implode())
         tables[name] = tables[name].filter(~lost)
     log = whole.per_query.select("query")
-    result = relgauge.compare(**tables, k=4, log=log, budget=whole.pairs_moved if budgeted else None)
+    result = relgauge.compare(**tables, scale="1-5", k=4, log=log, budget=whole.pairs_moved if budgeted else None)
     assert result.ci_low <= whole.delta <= result.ci_high
-    assert result.lift_low <= whole.lift <= (np.inf if result.lift_high is None else result.lift_high)
+    assert result.lift_low <= whole.lift <= result.lift_high
 
 
 def test_a_segment_that_an_arm_lacks_shows_no_finding():
@@ -147,7 +146,7 @@ def test_files_that_match_in_almost_no_id_are_an_error():
         relgauge.compare(control, treatment, labels=labels.with_columns(cut))
     with pytest.raises(InputError, match="treatment and the table of labels"):
         relgauge.compare(control, treatment.with_columns(cut), labels=labels, unlabelled="lowest")
-    with pytest.raises(InputError, match="only 0 queries in common"):
+    with pytest.raises(InputError, match="letter case"):
         relgauge.compare(control, treatment.with_columns(pl.col("query").str.to_uppercase()), labels=labels)
     with pytest.raises(InputError, match="only 0 queries in common"):
         relgauge.compare(control, treatment, labels=labels, log=pl.DataFrame({"query": ["other"]}))
@@ -236,17 +235,10 @@ def test_a_blind_judge_passes_nothing():
     sighted = relgauge.compare(treatment, control, judge=judge(), **options)
     assert (sighted.verdict, sighted.labels_new) == ("improved", sighted.pairs)
     assert relgauge.compare(treatment, control, judge=judge(), **options).labels_new == 0
-    assert relgauge.compare(control, treatment, labels=labels.with_columns(label=4), k=10).verdict == "inconclusive"
-
-
-def test_a_judge_that_shrinks_effects_gets_a_tighter_margin():
-    control, treatment, labels = shop(noise=(1, 1.3))
-    options = {"items": catalogue(labels), "judge": judge(), "k": 10, "margin": "6%"}
-    assert relgauge.compare(control, treatment, **options).verdict == "no_harm"
-    keep_validation(judge().fingerprint, Validation(0.7, 0.25, 900, False, "", "human.csv", "2027-01-01"))
-    result = relgauge.compare(control, treatment, **options)
-    assert (result.verdict, result.margin) == ("harmed", pytest.approx(0.015))
-    assert "QWK 0.70" in " ".join(result.notes)
+    assert (
+        relgauge.compare(control, treatment, labels=labels.with_columns(label=4), scale="1-5", k=10).verdict
+        == "inconclusive"
+    )
 
 
 def test_several_treatments_share_labels_and_widen_their_intervals():
@@ -290,5 +282,5 @@ def test_bad_options(options, message):
 def test_a_large_experiment_finds_each_pair_once():
     control = pl.DataFrame({"query": np.arange(120_000) // 30, "rank": np.arange(120_000) % 30 + 1})
     control, treatment = (control.with_columns(item_id=pl.col("rank") + shift) for shift in (0, 3))
-    result = relgauge.compare(control, treatment, labels=control.select("query", "item_id", label=3), k=30)
+    result = relgauge.compare(control, treatment, labels=control.select("query", "item_id", label=5), k=30)
     assert (result.pairs, result.gaps.pairs) == (4000 * 33, 4000 * 3)

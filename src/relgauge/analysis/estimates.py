@@ -1,4 +1,4 @@
-"""From measures to the figures, the segments and the verdict."""
+"""From each query's measures to the figures of a result, its segments and its verdict."""
 
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -8,17 +8,18 @@ import polars as pl
 
 from relgauge.analysis.results import Comparison, Gaps, Heaviest, Segment
 from relgauge.analysis.sentences import headline, notes
-from relgauge.experiment.experiment import Experiment, indices
-from relgauge.labelling.budget import Graded
+from relgauge.experiment.experiment import Experiment
+from relgauge.labelling.budget import Graded, segment_rows
 from relgauge.labelling.problems import count_problems
-from relgauge.stats.arrays import ZERO, Floats, sum_by
+from relgauge.stats.arrays import ZERO, Floats, Indices, sum_by
 from relgauge.stats.budget import Draw
-from relgauge.stats.effect import PASSING, benjamini_hochberg, effect
+from relgauge.stats.effect import PASSING, Effect, benjamini_hochberg, effect
 from relgauge.stats.estimator import ALPHA
 from relgauge.stats.measures import Measures
 from relgauge.stats.rankings import Rankings
 
-Concluded = TypeVar("Concluded", bound=Comparison)
+AnyComparison = TypeVar("AnyComparison", bound=Comparison)
+_INTERVALS = ("delta", "ci_low", "ci_high", "lift", "lift_low", "lift_high")
 
 
 @dataclass(frozen=True)
@@ -27,13 +28,17 @@ class Evidence:
     rankings: Rankings
     measures: Measures
     draw: Draw | None = None
+    alpha_share: float = 1.0  # the share of alpha that a sequential design gives to this look
+
+    def effect(self, alpha: float, rows: Indices | None = None) -> Effect:
+        return effect(self.experiment.design, self.rankings, self.measures, alpha * self.alpha_share, rows)
 
     def figures(self, margin: float, alpha: float, *, has_level: bool = True) -> dict[str, Any]:
         """The fields of a Comparison that follow from the measures."""
-        experiment = self.experiment
-        found = effect(experiment.design, self.rankings, self.measures, alpha)
-        same = ("delta", "se", "ci_low", "ci_high", "measured_low", "measured_high", "p_value")
-        return {name: getattr(found, name) for name in (*same, "lift", "lift_low", "lift_high", "mde")} | {
+        experiment, found, level = self.experiment, self.effect(alpha), self.measures.level
+        same = (*_INTERVALS, "se", "measured_low", "measured_high", "p_value", "mde")
+        sampled = self.draw is not None and not self.draw.drawn[self.draw.swaps.level].all()
+        return {name: getattr(found, name) for name in same} | {
             "verdict": found.verdict(margin),
             "control": found.control if has_level else None,
             "treatment": found.control + found.delta if has_level else None,
@@ -45,18 +50,15 @@ class Evidence:
             "draws": int(experiment.design.repeats.sum()),
             "observations": self._observations(),
             "level_guessed": has_level and self.measures.level_guessed,
+            "level_estimated": sampled or not np.array_equal(level.low.value, level.high.value),
             "pairs": experiment.pairs.height,
             "pairs_moved": int(experiment.rankings.without_half_absent().moved_pairs.sum()),
             "segments": self.segments(),
             "heaviest": self._heaviest(),
-            # `finish` settles these.
-            "passed": False,
-            "headline": "",
-            "notes": [],
         }
 
     def _observations(self) -> int:
-        """The scarcest of draws, an arm's lists and labelled swaps."""
+        """The smallest of the numbers of draws, an arm's lists and labelled swaps."""
         counts = [self.experiment.design.repeats.sum()]
         if self.rankings.lists is not None:
             counts += filter(None, self.rankings.lists.sum(axis=1))
@@ -67,24 +69,18 @@ class Evidence:
     def segments(self) -> list[Segment]:
         design, segments = self.experiment.design, []
         volume = design.weight * design.repeats
-        for names in self.experiment.segments:
-            groups = names.to_frame("name").with_row_index("rows").group_by("name").agg("rows").sort("name")
-            for name, members in zip(groups["name"], groups["rows"], strict=True):
-                rows = indices(members)
-                found = effect(design, self.rankings, self.measures, rows=rows)
-                shown = ("delta", "ci_low", "ci_high", "lift", "lift_low", "lift_high")
-                segments.append(
-                    Segment(
-                        dimension=names.name,
-                        name=name,
-                        queries=len(np.unique(design.query[rows])),
-                        share=float(volume[rows].sum() / volume.sum()),
-                        **{field: getattr(found, field) for field in shown},
-                        p_value=found.conservative_p_value,
-                        q_value=1.0,
-                        harmed=False,
-                    )
+        for dimension, name, rows in segment_rows(self.experiment):
+            found = self.effect(ALPHA, rows)
+            segments.append(
+                Segment(
+                    dimension=dimension,
+                    name=name,
+                    queries=len(np.unique(design.query[rows])),
+                    share=float(volume[rows].sum() / volume.sum()),
+                    **{field: getattr(found, field) for field in _INTERVALS},
+                    p_value=min(found.conservative_p_value / self.alpha_share, 1.0),
                 )
+            )
         return segments
 
     def _heaviest(self) -> Heaviest | None:
@@ -97,8 +93,8 @@ class Evidence:
         return Heaviest(self.experiment.names["query"][query], float(shares[query]), float(part))
 
 
-def finish(results: list[Concluded]) -> list[Concluded]:
-    """Benjamini-Hochberg over every segment of every treatment, then what each passes and says."""
+def finish(results: list[AnyComparison]) -> list[AnyComparison]:
+    """Benjamini-Hochberg over every segment of every treatment, then whether each passes, and its words."""
     p_values = np.array([segment.p_value for result in results for segment in result.segments])
     q_values = iter(benjamini_hochberg(p_values).tolist())
     finished = []
@@ -108,10 +104,8 @@ def finish(results: list[Concluded]) -> list[Concluded]:
             replace(segment, harmed=segment.q_value < ALPHA and (segment.lift or 0) < -result.margin)
             for segment in segments
         ]
-        withheld = result.withheld if result.verdict in PASSING else None
-        verdict = "inconclusive" if withheld else result.verdict
-        passed = verdict in PASSING and not any(segment.harmed for segment in segments)
-        result = replace(result, segments=segments, verdict=verdict, withheld=withheld, passed=passed)
+        passed = result.verdict in PASSING and not any(segment.harmed for segment in segments)
+        result = replace(result, segments=segments, passed=passed)
         finished.append(replace(result, headline=headline(result), notes=notes(result)))
     return finished
 
@@ -126,7 +120,7 @@ def count_gaps(experiment: Experiment, labels: pl.DataFrame, unlabelled: str) ->
 def per_query_table(graded: Graded) -> pl.DataFrame:
     """Each query's scores where every label that they need is known, and the bounds of its change in any case."""
     # A budget's measures are estimates. Here a pair that it did not draw is simply unknown.
-    whole = graded if graded.draw is None else replace(graded, draw=None)
+    whole = graded if graded.draw is None else replace(graded, draw=None, label_error=None)
     experiment, grades, rankings, measures = whole.experiment, whole.grades, whole.rankings, whole.measures
     unknown, query = np.isnan(grades)[rankings.pair], rankings.match_query[rankings.match]
 
@@ -150,9 +144,3 @@ def per_query_table(graded: Graded) -> pl.DataFrame:
     )
     segments = experiment.query_segments.drop(*experiment.names.columns, *figures.columns, strict=False)
     return experiment.names.hstack([*segments, *figures])
-
-
-def labels_table(experiment: Experiment, labels: pl.DataFrame) -> pl.DataFrame:
-    """The labels that were asked for, as a table that --labels reads."""
-    named = experiment.named_pairs(indices(labels["pair"]))
-    return named.hstack(labels.drop("pair", "grade", "image_gone", "new"))

@@ -1,7 +1,8 @@
 """What `compare` and `correct` return."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal
 
 import polars as pl
 
@@ -21,11 +22,11 @@ class Segment:
     ci_low: float
     ci_high: float
     lift: float | None
-    lift_low: float | None
-    lift_high: float | None
+    lift_low: float
+    lift_high: float
     p_value: float
-    q_value: float
-    harmed: bool
+    q_value: float = 1.0  # Benjamini-Hochberg, over all segments
+    harmed: bool = False
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,8 @@ class Gaps:
 
 @dataclass(frozen=True)
 class Heaviest:
+    """The query with the most traffic."""
+
     query: str
     traffic_share: float
     change_share: float  # of the sum of all queries' weighted changes, whatever their sign
@@ -50,68 +53,8 @@ class Heaviest:
 class Validated:
     pairs: int
     qwk: float | None
-    slope: float | None
+    slope: float | None  # of people's grades on the judge's, within queries
     fit_to_gate: bool
-
-
-@dataclass(frozen=True, repr=False)
-class Comparison(Result):
-    """Point figures are for the queries that both arms have. Intervals also cover all that is unmeasured."""
-
-    name: str  # the treatment's
-    verdict: Verdict
-    passed: bool  # what --gate asks
-    whose: str  # judge, labels or people
-    headline: str
-    control: float | None  # None where no list changed, so that no label was bought
-    treatment: float | None
-    level_guessed: bool  # a small budget left too few labels to measure control
-    delta: float
-    se: float | None
-    ci_low: float
-    ci_high: float
-    measured_low: float  # the interval with no allowance for what is unmeasured
-    measured_high: float
-    p_value: float
-    lift: float | None
-    lift_low: float | None
-    lift_high: float | None
-    mde: float | None
-    margin: float
-    confidence: float
-    k: int
-    weighting: str
-    queries: int
-    draws: int
-    observations: int  # harm rarer than 3 in this many can be missed
-    pairs: int
-    pairs_moved: int
-    labels_used: int
-    labels_new: int
-    judge: str
-    use: str
-    validation: Validated | None
-    sight: BlindnessCheck | None
-    withheld: str | None  # why a passing verdict became inconclusive
-    segments: list[Segment]
-    coverage: Coverage
-    gaps: Gaps
-    heaviest: Heaviest | None
-    notes: list[str]
-    seed: int
-    inputs: dict[str, Any]
-    out: str | None
-    per_query: pl.DataFrame = field(repr=False, compare=False)
-    labels: pl.DataFrame = field(repr=False, compare=False)
-
-
-@dataclass(frozen=True, repr=False)
-class Comparisons(Result):
-    """Several treatments against one control. Their intervals all hold at once, with 95% confidence."""
-
-    passed: bool
-    treatments: list[Comparison]
-    out: str | None
 
 
 @dataclass(frozen=True)
@@ -123,16 +66,128 @@ class Interval:
 
 @dataclass(frozen=True)
 class JudgesAnswer(Interval):
+    """The result with the labels taken as exact, as in the paper's test."""
+
     lift: float | None
     verdict: Verdict
+    lift_low: float | None = None
+    lift_high: float | None = None
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True)
+class ErrorAllowance:
+    """What the confidence interval allows for the labels being wrong."""
+
+    source: Literal["people", "model", "mixed"]  # whose the labels were taken to be
+    judge_error: float  # G, in grades
+    basis: Literal["default", "validation", "option"]  # where G came from
+    systematic: float  # the half-width that G adds in quadrature, in sDCG
+    noise_sd: float | None  # of one label, in grades; None where every query counts once
+    noise_se: float  # the standard error that this noise adds, in sDCG
+    slope: float  # by which the judge's differences were multiplied
+    offset: float | None  # people's mean grade minus the judge's, where the judge fills in for people
+    calibration_pairs: int  # the pairs that both labelled
+    judge_labels: int  # the labels that count and are a model's
+
+
+@dataclass(frozen=True)
+class Advice:
+    """For an inconclusive verdict: why the interval is wide, and the cheapest step that would settle it."""
+
+    cause: Literal["unmeasured", "budget", "queries", "label_noise", "judge_error"]
+    step: Literal["measure", "budget", "queries", "validation", "audit", "queries_and_audit"]
+    size: int | None  # labels, or queries
+    text: str
+    command: str | None
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Comparison(Result):
+    """Point estimates are for the queries that both arms have. Intervals also cover all that is unmeasured."""
+
+    name: str  # the treatment's
+    control_name: str = "control"
+    verdict: Verdict
+    passed: bool = False  # what --gate asks
+    whose: str  # judge, labels or people
+    headline: str = ""
+    control: float | None  # None where no list changed, so that no label was needed
+    treatment: float | None
+    level_guessed: bool  # a small budget left too few labels to measure control
+    level_estimated: bool  # control comes from a sample of its pairs, or some labels are missing
+    delta: float
+    se: float | None  # with p_value: the paired test of the labels as they stand
+    ci_low: float
+    ci_high: float
+    measured_low: float  # the interval with no allowance for missing labels and absent queries
+    measured_high: float
+    p_value: float
+    lift: float | None
+    lift_low: float
+    lift_high: float
+    mde: float | None
+    margin: float
+    confidence: float
+    uncorrected: JudgesAnswer
+    label_error: ErrorAllowance | None = None
+    advice: Advice | None = None
+    k: int
+    weighting: str
+    queries: int
+    draws: int
+    observations: int  # harm rarer than 3 in this many can be missed
+    pairs: int
+    pairs_moved: int
+    labels_used: int
+    labels_new: int = 0
+    stopped_early: bool = False  # by --until verdict
+    judge: str
+    use: str
+    validation: Validated | None = None
+    sight: BlindnessCheck | None = None
+    unreliable: str | None = None  # why these labels can pass nothing: a blind or unfit judge
+    withheld: str | None = None  # that reason again, if the verdict is inconclusive
+    segments: list[Segment]
+    coverage: Coverage
+    gaps: Gaps
+    heaviest: Heaviest | None
+    notices: list[str] = field(default_factory=list)  # how the input files were interpreted
+    notes: list[str] = field(default_factory=list)
+    seed: int
+    inputs: dict[str, Any]
+    out: str | None
+    per_query: pl.DataFrame = field(repr=False, compare=False)
+    labels: pl.DataFrame = field(repr=False, compare=False)
+
+    @property
+    def fails_on_harm(self) -> bool:
+        """What `--fail-on harmed` asks. A blind or unfit judge fails it too, since it could miss any harm."""
+        return self.verdict == "harmed" or any(segment.harmed for segment in self.segments) or bool(self.unreliable)
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Comparisons(Result):
+    """Several treatments against one control. Their intervals all hold at once, with 95% confidence."""
+
+    passed: bool
+    treatments: list[Comparison]
+    out: str | None
+
+    @classmethod
+    def of(cls, treatments: list[Comparison], folder: Path | None) -> "Comparisons":
+        passed = all(result.passed for result in treatments)
+        return cls(passed=passed, treatments=treatments, out=str(folder) if folder else None)
+
+    @property
+    def fails_on_harm(self) -> bool:
+        return any(result.fails_on_harm for result in self.treatments)
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
 class Correction(Comparison):
     """What people would have said. `labels_used` counts the judge's labels, and `human_labels` theirs."""
 
-    uncorrected: JudgesAnswer
-    bias: Interval  # the judge's delta less people's
+    bias: Interval  # the judge's delta minus people's
     trust: float  # the multiple of the judge's differences that was used
     human_labels: int
     human_labels_waiting: int  # for pairs beyond a gap in the order, which count once it is filled

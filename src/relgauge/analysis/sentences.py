@@ -1,8 +1,8 @@
-"""A comparison in words. The terminal, the page and the Markdown summary all say the same."""
+"""A comparison in words. The terminal, the HTML report and the Markdown summary all say the same."""
 
 from collections.abc import Iterator
 
-from relgauge.analysis.results import Comparison, Correction, Segment
+from relgauge.analysis.results import Comparison, Correction, ErrorAllowance, Segment
 from relgauge.common.numbers import counted, lift_range, percent, setting
 from relgauge.stats.arrays import ZERO
 from relgauge.tables.shapes import listed, quoted
@@ -25,22 +25,28 @@ def headline(result: Comparison) -> str:
 
 
 def _finding(result: Comparison) -> str:
-    by = {"judge": "By the judge's grades", "labels": "By the labels given", "people": "Corrected by people"}[
-        result.whose
-    ]
-    size = percent(abs(result.lift)) if result.lift is not None else f"{abs(result.delta):.4f} sDCG"
-    margin = setting(result.margin)
+    size, margin, by = percent(abs(result.lift or 0)), setting(result.margin), _whose(result)
     if result.withheld:
         return result.withheld
     if result.verdict in ("improved", "harmed"):
         return f"{by}, the treatment {'raised' if result.verdict == 'improved' else 'lowered'} relevance by {size}."
     if result.verdict == "inconclusive":
-        return f"{by}, neither a drop of more than {margin} nor no change at all can be ruled out."
+        low, high = (percent(end, signed=True) for end in (result.lift_low, result.lift_high))
+        return f"Too close to call: relevance changed by somewhere between {low} and {high}."
     if not result.pairs_moved:
         return f"The arms gave the same top {result.k} for every query."
     if result.ci_high < -ZERO:
         return f"{by}, relevance fell by {size}: a real drop, but within the margin of {margin}."
     return f"{by}, any drop in relevance is within the margin of {margin}."
+
+
+def _whose(result: Comparison) -> str:
+    error = result.label_error
+    if error is None:
+        return "Corrected by people"
+    if error.source == "people":
+        return "By the labels given"
+    return "Allowing for the judge's error" if error.judge_error else "By the judge's grades"
 
 
 def _named(segment: Segment) -> str:
@@ -52,25 +58,22 @@ def traffic(result: Comparison) -> str:
 
 
 def notes(result: Comparison) -> list[str]:
-    return [*unmeasured(result), *_precision(result), *_reach(result), *on_the_judge(result)]
+    return [*unmeasured(result), *_precision(result), *_weighting(result), *on_the_judge(result), *result.notices]
 
 
 def unmeasured(result: Comparison) -> Iterator[str]:
     coverage, gaps = result.coverage, result.gaps
     if coverage.absent_queries:
-        lacking = (
+        treated = {
+            "bound": "The interval covers any result they could have had. Replay them with `relgauge collect`, "
+            "or pass --absent empty if they returned nothing, or --absent skip to leave them out.",
+            "empty": "They count as searches with no results.",
+            "skip": "They are left out.",
+        }[coverage.absent]
+        yield (
             f"{counted(coverage.absent_queries, 'query', 'queries')} ({percent(coverage.absent_share)} of "
             f"{traffic(result)}), such as {listed(coverage.absent_examples)}, are not in both arms: control lacks "
-            f"{coverage.control_lacks:,} and treatment {coverage.treatment_lacks:,}."
-        )
-        yield (
-            lacking
-            + {
-                "bound": " The interval covers any result they could have had. Replay them with `relgauge collect`, "
-                "or pass --absent empty if they returned nothing, or --absent skip to leave them out.",
-                "empty": " They count as searches with no results.",
-                "skip": " They are left out.",
-            }[coverage.absent]
+            f"{coverage.control_lacks:,} and treatment {coverage.treatment_lacks:,}. {treated}"
         )
     if gaps.pairs:
         causes = "; ".join(f"{problem} ({count:,})" for problem, count in list(gaps.problems.items())[:3])
@@ -104,55 +107,84 @@ def unmeasured(result: Comparison) -> Iterator[str]:
 
 
 def _precision(result: Comparison) -> Iterator[str]:
-    wanted = result.inputs.get("mde")
-    if wanted and result.mde and result.mde > wanted and result.whose != "people":
-        yield (
-            f"These queries cannot reach an MDE of {setting(wanted)}, however many labels are spent: "
-            "`relgauge power` says how many queries would."
-        )
-    elif result.verdict == "inconclusive" and not result.withheld and result.mde and result.mde > result.margin:
-        if result.whose == "people":
+    wanted, error = result.inputs.get("mde"), result.label_error
+    if isinstance(result, Correction):
+        if result.verdict == "inconclusive":
             yield "More human labels would narrow the interval: `relgauge audit` says by how much."
-        else:
-            more = (
-                "More labels or queries"
-                if result.labels_used + result.gaps.pairs < result.pairs_moved
-                else "More queries"
+    elif wanted and result.mde and result.mde > wanted:
+        floor = error.systematic / result.control if error and result.control else 0
+        yield (
+            f"More labels cannot bring the minimum detectable effect down to {setting(wanted)}. "
+            + (
+                f"The allowance for the judge's error alone is {percent(floor)}: that takes --validation or an audit."
+                if floor > wanted
+                else "`relgauge power` says whether more queries would."
             )
-            yield f"{more} would narrow the interval: `relgauge power` says how many."
+        )
+    if result.stopped_early:
+        yield (
+            f"Labelling stopped after {result.labels_used:,} of {result.pairs:,} pairs, since more could not change "
+            "the verdict. The interval allows for the repeated looks. An early stop tends to overstate an effect."
+        )
 
 
-def _reach(result: Comparison) -> Iterator[str]:
+def _weighting(result: Comparison) -> Iterator[str]:
     if heaviest := result.heaviest:
         yield (
-            f"The heaviest query, {quoted(heaviest.query)}, is {percent(heaviest.traffic_share)} of searches and "
+            f"The most frequent query, {quoted(heaviest.query)}, is {percent(heaviest.traffic_share)} of searches and "
             f"{percent(heaviest.change_share)} of the change."
         )
     else:
-        yield "Every query counts alike. To weigh them by traffic, give --log or --sample."
+        yield "Every query counts alike. To weight them by traffic, give --log or --sample."
     if result.observations > 3:
         yield f"Harm to fewer than about 3 in {result.observations:,} {traffic(result)} can be missed."
 
 
 def on_the_judge(result: Comparison) -> Iterator[str]:
-    if isinstance(result, Correction):
-        if result.human_labels_waiting > 1:  # the last of an audit may be half a swap
-            yield f"{result.human_labels_waiting:,} more human labels will count once the gaps before them are filled."
+    if isinstance(result, Correction) and result.human_labels_waiting > 1:  # the last of an audit may be half a swap
+        yield f"{result.human_labels_waiting:,} more human labels will count once the gaps before them are filled."
+    if result.unreliable and not result.withheld:
+        yield f"{result.unreliable} It could not have passed this experiment."
+    if not (error := result.label_error):
         return
-    if result.whose == "labels":
-        yield "The labels are taken as given: whoever made them was not checked against people or for blindness."
-    elif not (validation := result.validation):
-        yield "The judge has not been validated on your own labels: see `relgauge validate` and `relgauge audit`."
-    else:
-        agreement = "undefined" if validation.qwk is None else f"{validation.qwk:.2f}"
-        yield (
-            f"The judge was validated on {validation.pairs:,} of your labels (QWK {agreement}), and was "
-            f"{'found' if validation.fit_to_gate else 'not found'} fit to gate on."
-        )
-        if validation.slope is not None and validation.slope < 1:
-            yield (
-                f"It shows {max(validation.slope, 0):.0%} of the effects that people see, so the margin was tightened "
-                f"to {setting(result.margin)}."
+    if error.source == "people":
+        yield "The labels were taken to be people's. If a model made them, pass the table as --judged."
+    elif error.source == "mixed":
+        offset = (
+            ""
+            if error.offset is None
+            else (
+                f" On {error.calibration_pairs:,} pairs that both labelled, people graded {abs(error.offset):.2f} "
+                f"{'higher' if error.offset > 0 else 'lower'} on average, and the judge's grades were shifted to match."
             )
-    if result.sight and not result.sight.passed and not result.withheld:
-        yield "The judge failed the check for blindness, so it could not have passed this experiment."
+        )
+        people = result.labels_used - error.judge_labels
+        yield f"People labelled {people:,} pairs and the judge {error.judge_labels:,}.{offset}"
+    if validation := result.validation:
+        agreement = "undefined" if validation.qwk is None else f"{validation.qwk:.2f}"
+        slope = f" Its differences are multiplied by {error.slope:.2f} to match people's." * (error.slope != 1)
+        fit = "and is" if validation.fit_to_gate else "but was not shown to be"
+        yield f"The judge was validated on {validation.pairs:,} labels (QWK {agreement}), {fit} fit to gate on.{slope}"
+    yield from _allowance(result, error)
+
+
+def _allowance(result: Comparison, error: ErrorAllowance) -> Iterator[str]:
+    if error.basis == "option" and not error.judge_error:
+        yield "With --judge-error 0 the labels are taken as exact, so people may not share this verdict."
+    if error.systematic and result.control:
+        basis = {
+            "default": "That is the default for a judge that is not known to be good: --validation replaces it with "
+            "what was measured, and `relgauge audit` with people's own labels.",
+            "validation": "That comes from its validation.",
+            "option": "That was set with --judge-error.",
+        }[error.basis]
+        yield (
+            f"The interval allows for the {'labels' if error.source == 'people' else 'judge'} being off by "
+            f"{error.judge_error:.2g} grades between results that rose and results that fell, or "
+            f"{percent(error.systematic / result.control)} of lift. {basis}"
+        )
+    if error.noise_se and error.noise_sd and result.control:
+        yield (
+            f"The labels of frequent queries count many times, so the interval allows for noise of {error.noise_sd:.2g} "
+            f"grades in each label, or {percent(1.96 * error.noise_se / result.control)} of lift."
+        )

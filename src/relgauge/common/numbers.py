@@ -14,6 +14,7 @@ def percent(share: float | None, *, signed: bool = False) -> str:
 
 
 def lift_range(low: float | None, high: float | None) -> str:
+    """A stored run may have an end that is not bounded."""
     ends = (
         "-100%" if low is None else percent(low, signed=True),
         "any gain" if high is None else percent(high, signed=True),
@@ -39,3 +40,9 @@ def duration(seconds: float) -> str:
 
 def counted(number: int, noun: str, plural: str | None = None) -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def rounded_up(number: int) -> int:
+    """To two significant digits, for a forecast."""
+    step = 10 ** max(len(str(number)) - 2, 0)
+    return -(-number // step) * step

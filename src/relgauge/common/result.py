@@ -6,6 +6,7 @@ import json
 from functools import singledispatch
 from typing import Any
 
+from relgauge.common.options import FROM_CONFIG
 from relgauge.common.text import printable
 
 
@@ -16,6 +17,9 @@ class Result:
     A simple result overrides `summary`. For the others, the report package registers its renderers with `as_text`,
     `as_markdown` and `as_html`, so that no result type has to import it.
     """
+
+    config: dict[str, Any] | None = dataclasses.field(default_factory=FROM_CONFIG.get, kw_only=True)
+    """The options that came from relgauge.toml. The JSON has this key only if there were any."""
 
     def summary(self) -> str:
         return as_text(self)
@@ -57,7 +61,8 @@ def as_html(result: Result) -> str:
 
 def _plain(value: Any) -> Any:
     if dataclasses.is_dataclass(value):
-        return {field.name: _plain(getattr(value, field.name)) for field in dataclasses.fields(value) if field.repr}
+        shown = {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.repr}
+        return {name: _plain(member) for name, member in shown.items() if member or name != "config"}
     if isinstance(value, list | tuple):
         return [_plain(member) for member in value]
     if isinstance(value, dict):

@@ -36,8 +36,8 @@ def notice(message: str) -> None:
 
 @contextmanager
 def collected_notices() -> Iterator[list[str]]:
-    """The list of the distinct notices that are given inside the block."""
-    notices: list[str] = []
+    """The list of the distinct notices that are given inside the block, after those of an enclosing one."""
+    notices = list(_NOTICES.get() or ())
     token = _NOTICES.set(notices)
     try:
         yield notices

@@ -1,22 +1,29 @@
-"""Which pairs get a label: all of them, what a budget pays for, or what a wanted MDE needs."""
+"""Which pairs get a label: all of them, what a budget pays for, what an MDE needs, or what settles the verdict."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from relgauge.experiment.experiment import Experiment
+from relgauge.common.numbers import lift_range
+from relgauge.common.text import tell
+from relgauge.experiment.experiment import Experiment, indices
+from relgauge.labelling.error_model import ErrorModel
 from relgauge.labelling.graders import LabelCache
-from relgauge.stats.arrays import Floats
+from relgauge.stats.arrays import Floats, Indices
 from relgauge.stats.budget import Draw, PriorityOrder, exact_budget, queue
 from relgauge.stats.effect import Effect, effect
+from relgauge.stats.label_error import LabelError
 from relgauge.stats.measures import Measures, measure_all, measure_draw
 from relgauge.stats.rankings import Rankings
+from relgauge.stats.sequential import could_be_harmed, is_settled, plan_looks
 from relgauge.stats.swaps import find_swaps
 
-_PILOT = 400
+PILOT_LABELS = 400
 _LEAST_GROWTH, _MOST_GROWTH = 1.15, 4.0
+_NEAR_ENOUGH = 1.1  # times the smallest MDE that labelling every pair could give
 
 
 @dataclass(frozen=True)
@@ -26,6 +33,7 @@ class Graded:
     experiment: Experiment
     grades: Floats
     draw: Draw | None = None
+    label_error: LabelError | None = None
 
     @cached_property
     def rankings(self) -> Rankings:
@@ -35,37 +43,100 @@ class Graded:
     @cached_property
     def measures(self) -> Measures:
         if self.draw is None:
-            return measure_all(self.rankings, self.experiment.shares, self.grades)
-        return measure_draw(self.rankings, self.experiment.shares, self.draw, self.grades)
+            measures = measure_all(self.rankings, self.experiment.shares, self.grades)
+        else:
+            measures = measure_draw(self.rankings, self.experiment.shares, self.draw, self.grades)
+        error = self.label_error
+        return measures.with_label_error(error.of_sum(self.rankings, self.rankings.moves)) if error else measures
 
-    def effect(self, alpha: float) -> Effect:
-        return effect(self.experiment.design, self.rankings, self.measures, alpha)
+    def effect(self, alpha: float, rows: Indices | None = None) -> Effect:
+        return effect(self.experiment.design, self.rankings, self.measures, alpha, rows)
+
+
+def segment_rows(experiment: Experiment) -> Iterator[tuple[str, str, Indices]]:
+    """Each segment's dimension, its name, and its rows of the design."""
+    for names in experiment.segments:
+        groups = names.to_frame("name").with_row_index("rows").group_by("name").agg("rows").sort("name")
+        for name, rows in zip(groups["name"], groups["rows"], strict=True):
+            yield names.name, name, indices(rows)
 
 
 class BudgetSampler:
-    def __init__(self, experiment: Experiment, ledger: LabelCache, rng: np.random.Generator) -> None:
-        self._experiment, self._ledger, self._rng = experiment, ledger, rng
+    def __init__(
+        self, experiment: Experiment, cache: LabelCache, rng: np.random.Generator, errors: ErrorModel | None = None
+    ) -> None:
+        self._experiment, self._cache, self._rng, self._errors = experiment, cache, rng, errors
 
     def everything(self) -> Graded:
-        return Graded(self._experiment, self._ledger.ask(np.arange(self._experiment.pairs.height)))
+        return self._graded(None)
 
     def budget(self, labels: int) -> Graded:
-        if self._moved and labels >= self._experiment.pairs.height:
-            return self.everything()
-        order = self._queue if labels < self._moved else self._queue.moved_first()
-        draw = order.take(labels if self._moved else 0)
-        return Graded(self._experiment, self._ledger.ask(draw.pairs()), draw)
+        return self._graded(self.draw(labels))
 
-    def until(self, mde: float, alpha: float) -> Graded:
+    def draw(self, labels: int) -> Draw | None:
+        """The swaps that this many labels pay for. None stands for every pair."""
+        if self._moved and labels >= self._experiment.pairs.height:
+            return None
+        order = self._order if labels < self._moved else self._order.moved_first()
+        return order.take(labels if self._moved else 0)
+
+    def pairs(self, draw: Draw | None) -> Indices:
+        return np.arange(self._experiment.pairs.height) if draw is None else draw.pairs()
+
+    @property
+    def enough_for_all(self) -> int:
+        """The budget that gives the same delta as labelling every pair."""
+        return max(exact_budget(self._moved), PILOT_LABELS)
+
+    def until_mde(self, mde: float, alpha: float) -> Graded:
         """Extend one draw until it is precise enough. The sign and size of the effect have no say in when."""
-        labels = _PILOT
+        labels = PILOT_LABELS
         while labels < self._moved:
             graded = self.budget(labels)
-            shortfall = (graded.effect(alpha).mde or math.inf) / mde
+            found = graded.effect(alpha)
+            # More labels do not shrink the allowance for the labels' errors, so they may not be worth buying.
+            smallest = found.mde_of(found.estimate.scaled(1e12), alpha)
+            shortfall = (found.mde or math.inf) / (mde if mde > smallest else _NEAR_ENOUGH * smallest)
             if shortfall <= 1:
                 return graded
             labels = math.ceil(labels * min(max(shortfall**2, _LEAST_GROWTH), _MOST_GROWTH))
-        return self.budget(max(exact_budget(self._moved), _PILOT))
+        return self.budget(self.enough_for_all)
+
+    def until_verdict(self, margin: float, alpha: float, most_labels: int | None) -> tuple[Graded, float, bool]:
+        """Extend one draw until more labels could not change the verdict.
+
+        Also gives the alpha of the look at which it stopped, and whether that was before the last.
+        """
+        *early, last = plan_looks(min(most_labels or self.enough_for_all, self.enough_for_all), alpha)
+        for look in early:
+            graded = self.budget(look.labels)
+            found = graded.effect(look.alpha)
+            tell(f"{look.labels:>9,} labels: lift {lift_range(found.lift_low, found.lift_high)}")
+            if is_settled(found, margin, look.alpha) and (
+                found.verdict(margin) == "harmed" or self._segments_are_settled(graded, margin, look.alpha)
+            ):
+                return graded, look.alpha, True
+        return self.budget(last.labels), last.alpha, False
+
+    def _segments_are_settled(self, graded: Graded, margin: float, alpha: float) -> bool:
+        """Each is either harmed beyond doubt, or could not turn out to be harmed."""
+        segments = [graded.effect(alpha, rows) for *_, rows in segment_rows(self._experiment)]
+        return all(
+            (found.conservative_p_value < alpha / len(segments) and (found.lift or 0) < -margin)
+            or not could_be_harmed(found, margin, alpha)
+            for found in segments
+        )
+
+    def _graded(self, draw: Draw | None) -> Graded:
+        experiment, cache = self._experiment, self._cache
+        graded = Graded(experiment, cache.ask(self.pairs(draw)), draw)
+        if self._errors is None:
+            return graded
+        return replace(
+            graded,
+            grades=self._errors.calibrated(experiment, cache.table(), graded.grades),
+            label_error=self._errors.label_error(experiment, cache.table(), cache.by_model),
+        )
 
     @cached_property
     def _rankings(self) -> Rankings:
@@ -76,6 +147,6 @@ class BudgetSampler:
         return int(self._rankings.moved_pairs.sum())
 
     @cached_property
-    def _queue(self) -> PriorityOrder:
+    def _order(self) -> PriorityOrder:
         experiment, among = self._experiment, Draw.everything(find_swaps(self._rankings))
         return queue(among, self._rankings, experiment.shares, self._rng, experiment.segment_numbers())

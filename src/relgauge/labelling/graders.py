@@ -1,4 +1,4 @@
-"""Where an experiment's grades come from: a table of labels, or a judge."""
+"""Getting the grades of an experiment's pairs: from a table of labels, from a judge, or from people and a judge."""
 
 from typing import TYPE_CHECKING, Protocol
 
@@ -6,81 +6,108 @@ import numpy as np
 import polars as pl
 
 from relgauge.common.errors import InputError
-from relgauge.experiment.alignment import by_id, query_keys, refuse_two_markets, require_overlap
-from relgauge.experiment.experiment import Experiment, indices
+from relgauge.experiment.alignment import by_id, query_keys, refuse_respelled_ids, refuse_two_markets, require_overlap
+from relgauge.experiment.experiment import AlignedArms, Experiment, indices
+from relgauge.labelling.error_model import Overlap
 from relgauge.labelling.problems import require_labels
 from relgauge.labelling.query_text import in_words
-from relgauge.stats.arrays import Floats, Indices
+from relgauge.stats.arrays import Floats, Indices, Mask, sum_by
+from relgauge.stats.label_error import pooled_variance
 from relgauge.stats.metric import LOWEST_GRADE
-from relgauge.tables.labels import AS_JUDGED, Scale
+from relgauge.tables.labels import AS_JUDGED, PROBABILITIES, Scale
 
 if TYPE_CHECKING:
     from relgauge.labelling.labeller import Labeller
 
+_GRADES = ("label", "score", AS_JUDGED)
+_FEWEST_SECOND_RATINGS = 20
+_CALIBRATION_PAIRS = 100, 1000  # the fewest and the most of people's pairs that a judge is asked to label too
+
 
 class Grader(Protocol):
     def grade(self, pairs: Indices) -> pl.DataFrame:
-        """A row a pair: label and perhaps score (on 1 to 5, null if there is none), problem, image_gone and new."""
+        """A row a pair: label (on 1 to 5, null if there is none), problem, image_gone and new.
+
+        A model's rows also have score and p1 to p5. People's have variance, if raters overlap.
+        """
         ...
 
 
 def as_grades(labels: pl.DataFrame, scale: Scale, texts: pl.DataFrame | None) -> pl.DataFrame:
-    """query, [market], item_id, label and perhaps score and as_judged, on 1 to 5."""
+    """query, [market], item_id and label, on 1 to 5. A judge's table keeps score, as_judged, p1 to p5 and reason."""
     keys = [*query_keys(labels), "item_id"]
-    grades = [name for name in ("label", "score", AS_JUDGED) if name in labels.columns]
-    return by_id(labels.select(*keys, **{name: scale.to_grades(pl.col(name)) for name in grades}), texts, every_id=True)
+    grades = {name: scale.to_grades(pl.col(name)) for name in _GRADES if name in labels.columns}
+    others = [*PROBABILITIES, "^reason$"] if "p1" in labels.columns else []
+    return by_id(labels.select(*keys, *others, **grades), texts, every_id=True)
+
+
+def find_pairs(
+    experiment: AlignedArms, table: pl.DataFrame, *, check_each_arm: bool = False
+) -> tuple[Indices, Indices]:
+    """The rows of a table of labels that are for the experiment's pairs, and the pair of each."""
+    names = experiment.names
+    names = names.with_columns(query="query_id") if "query_id" in names.columns else names
+    keys = query_keys(names, table)
+    if "market" in table.columns and "market" not in keys:
+        refuse_two_markets(table, "the labels", "the arms", "item_id")
+    found = (
+        table.lazy()
+        .select(*keys, "item_id")
+        .with_row_index("row")
+        .join(names.lazy().select(keys).with_row_index("query_no"), on=keys, nulls_equal=True)
+        .join(experiment.pairs.lazy().with_row_index("pair"), on=["query_no", "item_id"])
+        .select("row", "pair")
+        .collect()
+    )
+    pair, pairs = indices(found["pair"]), experiment.pairs.height
+    labelled = np.bincount(pair, minlength=pairs) > 0
+    if not labelled.all():
+        results = names.select("query")[experiment.pairs["query_no"]].with_columns(experiment.pairs["item_id"])
+        refuse_respelled_ids(results, table, ("the arms", "the labels"))
+
+    # Where a missing label counts as the lowest, one arm with damaged ids would silently lose.
+    sides = {"the arms' list of results": np.ones(pairs, bool)}
+    if check_each_arm:
+        slot_pairs, arms = indices(experiment.slots["pair"]), len(experiment.lacks)
+        for arm in range(arms):
+            name = ("control", "treatment")[arm] if isinstance(experiment, Experiment) else f"arm {arm + 1}"
+            sides[name] = np.bincount(slot_pairs[experiment.slot_arms == arm], minlength=pairs) > 0
+    for name, listed in sides.items():
+        if (shared := np.count_nonzero(labelled[listed])) < listed.sum() / 2:
+            chosen = experiment.pairs.filter(listed)
+            own = names.select(keys)[chosen["query_no"]].with_columns(chosen["item_id"])
+            require_overlap(int(shared), "pairs", {name: own, "the table of labels": table})
+    return indices(found["row"]), pair
 
 
 class TableGrader:
     """Several raters' labels for a pair count as their mean."""
 
-    def __init__(self, experiment: Experiment, labels: pl.DataFrame, *, check_each_arm: bool) -> None:
+    def __init__(self, experiment: AlignedArms, labels: pl.DataFrame, *, check_each_arm: bool) -> None:
         if labels.is_empty():
             raise InputError("the table of labels has no label")
-        names = experiment.names
-        names = names.with_columns(query="query_id") if "query_id" in names.columns else names
-        keys = query_keys(names, labels)
-        if "market" in labels.columns and "market" not in keys:
-            refuse_two_markets(labels, "the labels", "the arms", "item_id")
-        grades = [name for name in ("label", "score") if name in labels.columns]
-        found = (
-            labels.lazy()
-            .join(names.lazy().select(keys).with_row_index("query_no"), on=keys, nulls_equal=True)
-            .join(experiment.pairs.lazy().with_row_index("pair"), on=["query_no", "item_id"])
-            .select("pair", *grades)
-            .collect()
-        )
-        pair, pairs = indices(found["pair"]), experiment.pairs.height
-        ratings = np.bincount(pair, minlength=pairs)
-        sums = {name: np.bincount(pair, found[name].to_numpy(), pairs) for name in grades}
-        self._grades = pl.DataFrame({n: total / np.where(ratings, ratings, np.nan) for n, total in sums.items()})
-
-        # Where a missing label counts as the lowest, one arm with damaged ids would silently lose.
-        sides = {"the arms' list of results": np.ones(pairs, bool)}
-        if check_each_arm:
-            slots = experiment.slots
-            for name, rows in (("control", ~slots["treated"]), ("treatment", slots["treated"])):
-                sides[name] = np.bincount(indices(slots["pair"].filter(rows)), minlength=pairs) > 0
-        for name, listed_pairs in sides.items():
-            if (shared := np.count_nonzero(ratings[listed_pairs])) < listed_pairs.sum() / 2:
-                chosen = experiment.pairs.filter(listed_pairs)
-                own = names.select(keys)[chosen["query_no"]].with_columns(chosen["item_id"])
-                require_overlap(int(shared), "pairs", {name: own, "the table of labels": labels})
+        rows, pair = find_pairs(experiment, labels, check_each_arm=check_each_arm)
+        ratings = np.bincount(pair, minlength=experiment.pairs.height)
+        self.has_label: Mask = ratings > 0
+        divisor = np.where(self.has_label, ratings, np.nan)
+        values = {name: labels[name].to_numpy()[rows] for name in (*_GRADES, *PROBABILITIES) if name in labels.columns}
+        means = {name: sum_by(pair, column, len(ratings)) / divisor for name, column in values.items()}
+        if "p1" not in means and (df := len(pair) - self.has_label.sum()) >= _FEWEST_SECOND_RATINGS:
+            deviations = values["label"] - means["label"][pair]
+            if np.abs(deviations).max() > 1e-9:  # Otherwise the rows are copies, which say nothing about noise.
+                means["variance"] = pooled_variance(float(deviations @ deviations), df) / divisor
+        self._grades = pl.DataFrame(means)
+        if "reason" in labels.columns:
+            row_of_pair = pl.repeat(None, len(ratings), dtype=pl.Int64, eager=True).scatter(pair, rows)
+            self._grades = self._grades.with_columns(labels["reason"].gather(row_of_pair))
 
     def grade(self, pairs: Indices) -> pl.DataFrame:
-        return (
-            self._grades[pairs]
-            .fill_nan(None)
-            .with_columns(
-                problem=pl.when(pl.col("label").is_null()).then(pl.lit("the table of labels lacks the pair")),
-                image_gone=False,
-                new=False,
-            )
-        )
+        problem = pl.when(pl.col("label").is_null()).then(pl.lit("the table of labels lacks the pair"))
+        return self._grades[pairs].fill_nan(None).with_columns(problem=problem, image_gone=False, new=False)
 
 
 class JudgeGrader:
-    def __init__(self, experiment: Experiment, labeller: "Labeller") -> None:
+    def __init__(self, experiment: AlignedArms, labeller: "Labeller") -> None:
         self._experiment, self._labeller, self._has_labels = experiment, labeller, False
         names = experiment.names[experiment.pairs["query_no"].unique()]
         if "query_id" in names.columns:
@@ -95,16 +122,17 @@ class JudgeGrader:
         if not self._has_labels:
             require_labels(labels)
             self._has_labels = True
-        return self._without_a_blinded_arm(pairs, labels).drop(named.columns)
+        return self._without_text_only_labels(pairs, labels).drop(named.columns)
 
-    def _without_a_blinded_arm(self, pairs: Indices, labels: pl.DataFrame) -> pl.DataFrame:
-        """Text alone stands in for a few lost images. Where one arm lost many, that would be the whole difference."""
+    def _without_text_only_labels(self, pairs: Indices, labels: pl.DataFrame) -> pl.DataFrame:
+        """A few items whose image is gone are judged on text. If one arm has many, that alone would move delta."""
         from relgauge.labelling.catalogue import GONE_LIMIT
 
         if not labels["image_gone"].any():
             return labels
-        seen = labels.with_columns(pair=pl.Series(pairs, dtype=pl.UInt32)).join(self._experiment.slots, on="pair")
-        shares = seen.unique(["treated", "item_id"]).group_by("treated").agg(pl.mean("image_gone"))["image_gone"]
+        slots = self._experiment.slots.select("pair", arm=self._experiment.slot_arms)
+        seen = labels.with_columns(pair=pl.Series(pairs, dtype=pl.UInt32)).join(slots, on="pair")
+        shares = seen.unique(["arm", "item_id"]).group_by("arm").agg(pl.mean("image_gone"))["image_gone"]
         if not (shares >= GONE_LIMIT).any():
             return labels
         why = f"the image is gone (404), as are {GONE_LIMIT:.0%} or more of one arm's: too many to judge on text"
@@ -116,11 +144,41 @@ class JudgeGrader:
         )
 
 
+class MixedGrader:
+    """People's label where there is one, and otherwise the model's."""
+
+    def __init__(self, people: TableGrader, model: Grader) -> None:
+        self._people, self._model, self.has_human_label = people, model, people.has_label
+
+    def grade(self, pairs: Indices) -> pl.DataFrame:
+        by_people = self._people.has_label[pairs]
+        parts = [self._people.grade(pairs[by_people]).with_columns(score="label")]
+        if not by_people.all():
+            parts.append(self._model.grade(pairs[~by_people]))
+        return pl.concat(parts, how="diagonal_relaxed")[np.argsort(np.argsort(~by_people, kind="stable"))]
+
+    def calibration_pairs(self, rng: np.random.Generator) -> Indices:
+        """The pairs with people's labels that the model labels too: all if that is free, or else a random sample."""
+        pairs = np.flatnonzero(self._people.has_label)
+        if isinstance(self._model, TableGrader):
+            return pairs
+        size = 0 if self._people.has_label.all() else np.clip(len(pairs) // 2, *_CALIBRATION_PAIRS)
+        return np.sort(rng.permutation(pairs)[:size])
+
+    def overlap(self, experiment: AlignedArms, use: str, rng: np.random.Generator) -> Overlap:
+        pairs = self.calibration_pairs(rng)
+        people = self._people.grade(pairs)["label"].to_numpy()
+        judge = self._model.grade(pairs)[use].cast(pl.Float64).to_numpy() if len(pairs) else people
+        known = ~np.isnan(judge)
+        return Overlap(indices(experiment.pairs["query_no"])[pairs[known]], people[known], judge[known])
+
+
 class LabelCache:
     """The labels that an experiment has asked for so far. Each pair is asked for once."""
 
-    def __init__(self, pairs: int, grader: Grader, *, use: str, unlabelled: str) -> None:
+    def __init__(self, pairs: int, grader: Grader, *, use: str, unlabelled: str, by_model: Mask | bool = False) -> None:
         self.grades: Floats = np.full(pairs, np.nan)
+        self.by_model: Mask = np.broadcast_to(by_model, pairs)
         self._asked = np.zeros(pairs, bool)
         self._grader, self._use = grader, use
         self._instead = LOWEST_GRADE if unlabelled == "lowest" else None
@@ -129,16 +187,33 @@ class LabelCache:
     def ask(self, pairs: Indices) -> Floats:
         pairs = pairs[~self._asked[pairs]]
         if len(pairs):
-            part = self._grader.grade(pairs).with_columns(pair=pairs, grade=pl.col(self._use).cast(pl.Float64))
-            part = part.with_columns(pl.coalesce("grade", pl.lit(self._instead, pl.Float64)))
+            part = self._grader.grade(pairs)
+            part = part.with_columns(
+                pair=pairs,
+                grade=pl.coalesce(pl.col(self._use).cast(pl.Float64), pl.lit(self._instead, pl.Float64)),
+                variance=_variance(part),
+                by_model=self.by_model[pairs],
+            )
             self._parts.append(part)
             self._asked[pairs], self.grades[pairs] = True, part["grade"].to_numpy()
         return self.grades
 
     def table(self) -> pl.DataFrame:
-        """The grader's rows, with pair, and grade: the value that counts."""
+        """The grader's rows, with pair, grade (the value that counts), variance (or null) and by_model."""
         if not self._parts:
-            numbers = {"pair": pl.Int64, "label": pl.Float64, "grade": pl.Float64}
-            return pl.DataFrame(schema={**numbers, "problem": pl.String, "image_gone": pl.Boolean, "new": pl.Boolean})
-        labels = pl.concat(self._parts)
-        return labels if labels["pair"].is_sorted() else labels.sort("pair")
+            numbers = {"pair": pl.Int64, "problem": pl.String} | dict.fromkeys(
+                ("label", "grade", "variance"), pl.Float64
+            )
+            return pl.DataFrame(schema=numbers | dict.fromkeys(("image_gone", "new", "by_model"), pl.Boolean))
+        labels = pl.concat(self._parts, how="diagonal_relaxed")
+        self._parts = [labels if labels["pair"].is_sorted() else labels.sort("pair")]
+        return self._parts[0]
+
+
+def _variance(labels: pl.DataFrame) -> pl.Expr:
+    """That of a judge's distribution over the five grades, or that of the mean of people's ratings."""
+    sources = [pl.col("variance")] if "variance" in labels.columns else []
+    if "p1" in labels.columns:
+        first, second = (sum(pl.col(p) * place**power for place, p in enumerate(PROBABILITIES)) for power in (1, 2))
+        sources.append((pl.lit(0) + second - first * first).clip(0, None))
+    return pl.coalesce(*sources, pl.lit(None)).cast(pl.Float64)

@@ -25,8 +25,16 @@ def comparison_markdown(result: Comparison, heading: str = "## Search relevance"
     figures = list(overview.figures(result))
     if isinstance(result, Correction):
         figures += overview.correction_figures(result)
+    figures.append(overview.Figure("Control", overview.clipped(result.control_name), ""))
+    figures.append(overview.Figure("Treatment", overview.clipped(result.name), ""))
     figures.append(overview.Figure("Graded by", overview.grader(result), ""))
-    parts = [f"{heading}: {_verdict(result)}", _sentence(result.headline), _table(("Figure", "Value", ""), figures)]
+    parts = [f"{heading}: {_verdict(result)}", _sentence(result.headline)]
+    if advice := result.advice:
+        parts.append(_sentence(advice.text))
+        parts += (
+            ["    " + printable(overview.without_paths(advice.command)).replace("\n", " ")] if advice.command else []
+        )
+    parts.append(_table(("Figure", "Value", ""), figures))
     if result.segments:
         parts.append(_segments(result))
     notes = "\n".join(f"- {_sentence(note)}" for note in result.notes)

@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import PurePath
 from typing import NamedTuple
 
-from relgauge.analysis.results import Comparison, Correction, Interval, Segment
+from relgauge.analysis.results import Comparison, Correction, Interval, JudgesAnswer, Segment
 from relgauge.common.numbers import counted, lift_range, p_value, percent, setting
 
 VERDICTS = {"improved": "Improved", "no_harm": "No harm", "harmed": "Harmed", "inconclusive": "Inconclusive"}
 _CODE = re.compile(r"(?<!\S)(`relgauge [a-z]+`|--[a-z]+(?:-[a-z]+)*(?: empty| skip)?)(?=[.,]?(?:\s|$))")
+
+_FOLDERS = re.compile(r"(?<=')(?:~?/|[A-Z]:\\)[^']*[/\\](?=[^/\\']+')|(?<![^\s(=])(?:~?/|[A-Z]:\\)\S*[/\\](?=\S)")
 
 
 class Figure(NamedTuple):
@@ -20,15 +22,19 @@ class Figure(NamedTuple):
 
 def figures(result: Comparison) -> Iterator[Figure]:
     if result.control is not None:
-        interval = f"{setting(result.confidence)} interval {lift_range(result.lift_low, result.lift_high)}"
+        interval = f"{setting(result.confidence)} confidence interval {lift_range(result.lift_low, result.lift_high)}"
         yield Figure("Lift", percent(result.lift, signed=True), interval)
         yield Figure(
             f"Relevance (sDCG@{result.k})",
-            f"{result.control:.3f} \u2192 {result.treatment:.3f}",
+            f"about {result.control:.2f}"
+            if result.level_estimated
+            else f"{result.control:.3f} \u2192 {result.treatment:.3f}",
             f"delta {result.delta:+.4f}, {p_value(result.p_value)}",
         )
+    if own := judges_own(result):
+        yield Figure(own_answer_title(result), percent(own.lift, signed=True), own_answer(own))
     if result.mde:
-        yield Figure("Can detect", percent(result.mde), "a lift this large, 80% of the time")
+        yield Figure("Can detect", percent(result.mde), "minimum detectable effect, at 80% power")
     weighting = (
         "weighted alike" if result.weighting == "equal" else f"for {counted(result.draws, 'search', 'searches')}"
     )
@@ -37,6 +43,28 @@ def figures(result: Comparison) -> Iterator[Figure]:
         yield Figure("Human labels", f"{result.human_labels:,}", f"of an audit of {result.audit_size:,}")
     else:
         yield Figure("Labels", f"{result.labels_used:,}", f"of {counted(result.pairs, 'pair')}")
+
+
+def judges_own(result: Comparison) -> JudgesAnswer | None:
+    """The answer with the labels taken as exact, where that is not the verdict's own."""
+    error = result.label_error
+    differs = error and (error.systematic or error.noise_se or error.slope != 1)
+    return result.uncorrected if differs and result.control is not None else None
+
+
+def own_answer_title(result: Comparison) -> str:
+    by_model = result.label_error and result.label_error.source == "model"
+    return "The judge's own answer" if by_model else "Labels as they stand"
+
+
+def own_answer(own: JudgesAnswer) -> str:
+    verdict = VERDICTS[own.verdict].lower()
+    return f"{lift_range(own.lift_low, own.lift_high)}: {verdict}, if the labels were exact"
+
+
+def without_paths(text: str) -> str:
+    """Reports are forwarded, so they name a file without the folders that lead to it."""
+    return _FOLDERS.sub("", text)
 
 
 def correction_figures(result: Correction) -> list[Figure]:
@@ -70,13 +98,13 @@ def harmed_segments(result: Comparison) -> str | None:
 
 def marked_up(sentence: str, words: Callable[[str], str], code: str) -> str:
     """Commands and options go into the form `code`. All else may be a user's text, and goes through `words`."""
-    parts = enumerate(_CODE.split(sentence))
+    parts = enumerate(_CODE.split(without_paths(sentence)))
     return "".join(code.format(part.strip("`")) if place % 2 else words(part) for place, part in parts)
 
 
 def grader(result: Comparison) -> str:
-    """Pages are forwarded, so they name a file or a folder without the way to it."""
-    return clipped(PurePath(result.judge).name if PurePath(result.judge).is_absolute() else result.judge)
+    names = (PurePath(name).name if PurePath(name).is_absolute() else name for name in result.judge.split(" and "))
+    return clipped(" and ".join(names))
 
 
 def clipped(text: str, most: int = 200) -> str:

@@ -1,42 +1,50 @@
 """Results as plain text."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from relgauge.analysis.results import Comparison, Comparisons, Correction
 from relgauge.common.numbers import counted, lift_range, p_value, percent, setting
 from relgauge.common.result import as_text
 from relgauge.common.text import paragraph, table
+from relgauge.report import overview
 
 _MOST_SEGMENTS = 20
 
 
 @as_text.register(Comparison)
 def comparison_summary(result: Comparison, more: Sequence[Sequence[str]] = ()) -> str:
-    interval = f"{setting(result.confidence)} interval"
-    rows: list[Sequence[str]] = []
-    if result.control is not None:
-        change = f"{result.delta:+.4f} ({result.ci_low:+.4f} to {result.ci_high:+.4f}), {p_value(result.p_value)}"
-        rows += [
-            (
-                "Lift",
-                f"{percent(result.lift, signed=True)} ({interval} {lift_range(result.lift_low, result.lift_high)})",
-            ),
-            (f"sDCG@{result.k}", f"control {result.control:.4f}, treatment {result.treatment:.4f}, delta {change}"),
-        ]
-    if result.mde:
-        rows.append(("Can detect", f"a lift of {percent(result.mde)} or more, 80% of the time"))
-    searches = f", for {counted(result.draws, 'search', 'searches')}" if result.weighting != "equal" else ""
-    rows.append(("Queries", f"{result.queries:,}{searches}"))
-    new = "" if result.whose != "judge" else f" ({result.labels_new:,} new)"
-    rows.append(("Labels", f"{result.labels_used:,} of {counted(result.pairs, 'pair')}{new}, from {result.judge}"))
-    parts = [paragraph(f"Verdict: {result.verdict}. {result.headline}"), table([*rows, *more], left=2)]
+    parts = [paragraph(f"Verdict: {result.verdict}. {result.headline}"), table([*_figures(result), *more], left=2)]
+    if advice := result.advice:
+        parts += [paragraph(advice.text), *([f"  {advice.command}"] if advice.command else [])]
     if result.segments:
         parts.append(_segments(result))
     parts.append("\n".join(paragraph(note, "- ") for note in result.notes))
     report = "corrected.html" if result.whose == "people" else "report.html"
     parts.append(f"Report: {result.out}/{report}" if result.out else "Add --out FOLDER for the report and the labels.")
     return "\n\n".join(parts)
+
+
+def _figures(result: Comparison) -> Iterator[tuple[str, str]]:
+    yield "Arms", f"{result.name} against {result.control_name}"
+    if result.control is not None:
+        interval = f"{setting(result.confidence)} confidence interval {lift_range(result.lift_low, result.lift_high)}"
+        yield "Lift", f"{percent(result.lift, signed=True)} ({interval})"
+        levels = f"control {result.control:.4f}, treatment {result.treatment:.4f}"
+        levels = f"control about {result.control:.2f}" if result.level_estimated else levels
+        yield f"sDCG@{result.k}", f"{levels}, delta {result.delta:+.4f} ({result.ci_low:+.4f} to {result.ci_high:+.4f})"
+        if own := overview.judges_own(result):
+            title = overview.own_answer_title(result).removeprefix("The ").capitalize()
+            ends = lift_range(own.lift_low, own.lift_high)
+            yield title, f"{percent(own.lift, signed=True)} ({ends}), {p_value(result.p_value)}: {own.verdict}"
+        else:
+            yield "Paired t-test", p_value(result.p_value)
+    if result.mde:
+        yield "Can detect", f"a lift of {percent(result.mde)} or more, 80% of the time"
+    searches = f", for {counted(result.draws, 'search', 'searches')}" if result.weighting != "equal" else ""
+    yield "Queries", f"{result.queries:,}{searches}"
+    new = f" ({result.labels_new:,} new)" if "judge" in result.inputs and result.whose == "judge" else ""
+    yield "Labels", f"{result.labels_used:,} of {counted(result.pairs, 'pair')}{new}, from {result.judge}"
 
 
 def _segments(result: Comparison) -> str:

@@ -9,7 +9,7 @@ from relgauge.stats.arrays import ZERO, Floats, Indices
 from relgauge.stats.design import Design, Domain
 from relgauge.stats.estimator import ALPHA, Estimate, Measure, estimate, mean
 from relgauge.stats.measures import Bounded, Measures
-from relgauge.stats.metric import LOWEST_GRADE, TOP_GRADE
+from relgauge.stats.metric import LOWEST_SDCG
 from relgauge.stats.rankings import Rankings
 
 Verdict = Literal["improved", "no_harm", "harmed", "inconclusive"]
@@ -20,29 +20,35 @@ _RULE_OF_THREE = 3
 
 @dataclass(frozen=True)
 class Effect:
-    """Point figures are for the queries that both arms have; intervals cover the others, and missing labels, too."""
+    """Point estimates are for the queries that both arms have. Intervals also cover the others, and missing labels."""
 
     control: float
     delta: float
     se: float | None  # None for a single draw
     ci_low: float
     ci_high: float
-    measured_low: float  # the interval with no allowance for what is unmeasured
+    measured_low: float  # the interval with no allowance for missing labels and absent queries
     measured_high: float
     p_value: float
     conservative_p_value: float
-    lift: float | None
-    lift_low: float | None  # None where control may score 0
-    lift_high: float | None
+    lift: float | None  # None if no query is in both arms
+    lift_low: float
+    lift_high: float
     mde: float | None
     estimate: Estimate
+    unmeasured: float  # the most that missing labels and absent queries could move delta
 
     def verdict(self, margin: float) -> Verdict:
+        """`margin` is the non-inferiority margin, as a share of control's sDCG."""
         if self.ci_low > ZERO:
             return "improved"
-        if self.ci_low > -ZERO or (self.lift_low is not None and self.lift_low > -margin):
+        if self.ci_low > -ZERO or self.lift_low > -margin:
             return "no_harm"
         return "harmed" if self.ci_high < -ZERO else "inconclusive"
+
+    def mde_of(self, estimate: Estimate, alpha: float = ALPHA) -> float:
+        """The minimum detectable lift of an experiment like this one, with another estimate's errors."""
+        return (estimate.detectable(alpha) + self.unmeasured) / self.control
 
 
 def effect(
@@ -55,55 +61,54 @@ def effect(
     measured = design.domain(present) if 0 < len(present) < len(rows) else domain
     delta, level = measures.delta, measures.level
 
-    typical = estimate(measured, delta.point)
+    point = estimate(measured, delta.point)
     if whole and measured.repeats.sum() > _RULE_OF_THREE and not rankings.without_half_absent().moves.any():
         # No list changed. That is exact, short of a change too rare for this many searches to meet.
-        typical = replace(typical, heaviest=0.0)
+        point = replace(point, heaviest=0.0)
     if not len(present):  # An absent list counts as empty in the measures, and alone that would read as a finding.
-        typical = replace(typical, value=0.0, df=0)
+        point = replace(point, value=0.0, df=0)
     all_measured = measured is domain and delta.low is delta.high
-    low, high = (typical if all_measured else estimate(domain, end) for end in (delta.low, delta.high))
-    measured_low, measured_high = np.clip(typical.interval(alpha), -1, 1).tolist()
+    low, high = (point if all_measured else estimate(domain, end) for end in (delta.low, delta.high))
+    measured_low, measured_high = np.clip(point.interval(alpha), -1, 1).tolist()
     ci_low = max(min(low.interval(alpha)[0], measured_low), -1.0)
     ci_high = min(max(high.interval(alpha)[1], measured_high), 1.0)
 
     one_sided = low.value * high.value > 0
-    ceiling = mean(measured, measures.ceiling)
-    control = min(max(mean(measured, level.point), ceiling * LOWEST_GRADE / TOP_GRADE), ceiling)
-    return Effect(
+    control = min(max(mean(measured, level.point), LOWEST_SDCG), mean(measured, measures.ceiling))
+    found = Effect(
         control=control,
-        delta=typical.value,
-        se=typical.se if typical.df > 0 else None,
+        delta=point.value,
+        se=point.se if point.df > 0 else None,
         ci_low=ci_low,
         ci_high=ci_high,
         measured_low=measured_low,
         measured_high=measured_high,
-        p_value=max(end.p_value for end in (low, typical, high)) if one_sided else 1.0,
-        conservative_p_value=max(end.conservative_p_value for end in (low, typical, high)) if one_sided else 1.0,
-        lift=typical.value / control if control > 0 and len(present) else None,
+        p_value=max(end.p_value for end in (low, point, high)) if one_sided else 1.0,
+        conservative_p_value=max(end.conservative_p_value for end in (low, point, high)) if one_sided else 1.0,
+        lift=point.value / control if len(present) else None,
         lift_low=_lift_end(domain, delta.low, level, ci_low, 0, alpha),
         lift_high=_lift_end(domain, delta.high, level, ci_high, 1, alpha),
-        mde=typical.detectable(alpha) / control if control > 0 and typical.df > 0 else None,
-        estimate=typical,
+        mde=None,
+        estimate=point,
+        unmeasured=max(point.value - low.value, high.value - point.value, 0.0),
     )
+    return replace(found, mde=found.mde_of(point, alpha)) if point.df > 0 else found
 
 
-def _lift_end(domain: Domain, delta: Measure, level: Bounded, end: float, side: int, alpha: float) -> float | None:
+def _lift_end(domain: Domain, delta: Measure, level: Bounded, end: float, side: int, alpha: float) -> float:
     """One step of Fieller's method from an end of delta's interval, which carries the level's error into the lift."""
     if abs(end) < ZERO:
         return 0.0
     outwards = (end < 0) == (side == 0)
     divisor = level.low if outwards else level.high
-    control = mean(domain, divisor)
-    if control <= 0:
-        return None if outwards else end
+    control = max(mean(domain, divisor), LOWEST_SDCG)
     lift = end / control
     if abs(end) < 1:
         step = estimate(domain, delta.plus(divisor, -lift)).interval(alpha)[side] / control
         # The step only ever widens the interval. No level is above 1, so no lift is nearer to zero than its delta.
         lift = min(lift + step, lift) if side == 0 else max(lift + step, lift)
         lift = min(lift, end) if end < 0 else max(lift, end)
-    return max(lift, -1.0)
+    return min(max(lift, -1.0), 1 / LOWEST_SDCG - 1)
 
 
 def benjamini_hochberg(p_values: Floats) -> Floats:

@@ -1,4 +1,4 @@
-"""The stratified mean of a value of each query, with an interval that holds for sparse and skewed values."""
+"""The stratified mean of a value of each query, with a confidence interval that holds for sparse and skewed values."""
 
 import math
 from dataclasses import dataclass, replace
@@ -12,8 +12,8 @@ from relgauge.stats.design import Domain
 ALPHA = 0.05
 POWER = 0.8
 
-# n observations can miss something that happens 3 times in n, and their spread then says nothing of it. So an interval
-# has room for three more observations of these sizes.
+# The rule of three: n observations can miss something that happens 3 times in n, and their variance then says nothing
+# about it. So an interval is at least wide enough for three more observations of these sizes.
 _WORST_SWAP = 4.0  # grades
 _BROKEN_LIST = 0.8  # sDCG, downwards
 _TYPICAL_QUERY = 0.2  # sDCG. For draws of queries, only while few have changed
@@ -22,13 +22,13 @@ _ENOUGH_CHANGES = 9.5
 
 @dataclass(frozen=True)
 class Noise:
-    """How far each query's value may be from its true one, because only some of its pairs or lists were seen."""
+    """The sampling error of each query's value, where only some of its pairs or lists were seen."""
 
     variance: Floats
     third_moment: Floats
-    df_term: Floats  # variance squared over its degrees of freedom
+    df_term: Floats  # variance squared over its degrees of freedom, for Satterthwaite's formula
     step: Floats  # the most weight that one swap has, or would have had if drawn
-    reach: Floats  # the largest error that any grades could give
+    largest_error: Floats  # that any grades could give
     list_step: Floats  # the weight of one list of control, and of treatment; 0 if it is fixed
 
     def plus(self, other: "Noise", factor: float) -> "Noise":
@@ -41,68 +41,95 @@ class Noise:
 
 
 @dataclass(frozen=True)
+class QueryError:
+    """What the errors of labels do to each query's value. See `label_error`."""
+
+    variance: Floats
+    systematic: Floats
+
+
+@dataclass(frozen=True)
 class Measure:
-    """An unbiased value for each query."""
+    """An unbiased estimate of each query's value."""
 
     value: Floats
     noise: Noise | None = None
+    label_error: QueryError | None = None
 
     def plus(self, other: "Measure", factor: float) -> "Measure":
         noise = self.noise.plus(other.noise, factor) if self.noise and other.noise else self.noise
-        return Measure(self.value + factor * other.value, noise)
+        return replace(self, value=self.value + factor * other.value, noise=noise)
 
 
 @dataclass(frozen=True)
 class Estimate:
     value: float
-    se: float
+    se: float  # of sampling alone
     df: float
     skew: float  # third moment over variance
     heaviest: float = 0.0  # the largest weight of a draw
-    changes: float = 0.0  # the weight of the draws that changed, in such draws
+    changes: float = 0.0  # the weight of the draws that changed, in units of that draw
     unseen_fall: float = 0.0  # what one swap or list that was not seen could take away
     unseen_rise: float = 0.0
+    label_noise: float = 0.0  # the standard error from noisy labels of queries that count many times
+    systematic: float = 0.0  # the allowance for the judge's systematic error, as a half-width
+    subsampling: float = 0.0  # the part of `se` that comes from seeing only some of the queries' pairs or lists
+
+    def scaled(self, ratio: float) -> "Estimate":
+        """What to expect from `ratio` times as many draws, labels and lists. The labels' errors stay as they are."""
+        shrunk = {name: getattr(self, name) / ratio for name in ("skew", "heaviest", "unseen_fall", "unseen_rise")}
+        shrunk |= {name: getattr(self, name) / math.sqrt(ratio) for name in ("se", "subsampling")}
+        return replace(self, df=self.df * ratio, changes=self.changes * ratio, **shrunk)
+
+    def detectable(self, alpha: float = ALPHA) -> float:
+        """The minimum detectable effect: the smallest true difference that is found 80% of the time."""
+        rule_of_three = -math.log(alpha) * max(self._unseen(True), self._unseen(False))
+        half_width = math.hypot(max(float(ndtri(1 - alpha / 2)) * self._total_se, rule_of_three), self.systematic)
+        return half_width + float(ndtri(POWER)) * self._total_se
+
+    def interval(self, alpha: float = ALPHA) -> tuple[float, float]:
+        """On each side the widest of the t interval, a skew-corrected score interval and the rule of three.
+
+        The allowance for the judge's systematic error is then added in quadrature.
+        """
+        if self.df <= 0:
+            return -math.inf, math.inf
+        t = float(stdtrit(self.df, 1 - alpha / 2))
+        half_width, shift = t * self._total_se, t * t * self._total_skew
+        skewed = math.hypot(half_width, shift)
+        below = max(half_width, skewed - shift, -math.log(alpha) * self._unseen(falling=True))
+        above = max(half_width, skewed + shift, -math.log(alpha) * self._unseen(falling=False))
+        return self.value - math.hypot(below, self.systematic), self.value + math.hypot(above, self.systematic)
+
+    @property
+    def p_value(self) -> float:
+        """The two-sided t-test, with the labels taken as they stand."""
+        return self._t_test(abs(self.value), self.se)
+
+    @property
+    def conservative_p_value(self) -> float:
+        """The smallest alpha whose `interval` leaves out zero."""
+        distance = math.sqrt(max(self.value**2 - self.systematic**2, 0))
+        variance = self._total_se**2 + max(-2 * self._total_skew * math.copysign(distance, self.value), 0)
+        unseen = self._unseen(falling=self.value > 0)
+        return max(self._t_test(distance, math.sqrt(variance)), math.exp(-distance / unseen) if unseen else 0.0)
+
+    @property
+    def _total_se(self) -> float:
+        return math.hypot(self.se, self.label_noise)
+
+    @property
+    def _total_skew(self) -> float:
+        return self.skew * (self.se / self._total_se) ** 2 if self.label_noise else self.skew
 
     def _unseen(self, falling: bool) -> float:
         query = _TYPICAL_QUERY * self.heaviest * (self.changes < _ENOUGH_CHANGES)
         return max(query, self.unseen_fall if falling else self.unseen_rise)
 
-    def scaled(self, ratio: float) -> "Estimate":
-        """What to expect from `ratio` times as many draws, labels and lists."""
-        shrunk = {name: getattr(self, name) / ratio for name in ("skew", "heaviest", "unseen_fall", "unseen_rise")}
-        return replace(self, se=self.se / math.sqrt(ratio), df=self.df * ratio, changes=self.changes * ratio, **shrunk)
-
-    def detectable(self, alpha: float = ALPHA) -> float:
-        """The smallest true difference that is found 80% of the time."""
-        room = -math.log(alpha) * max(self._unseen(True), self._unseen(False))
-        return max(float(ndtri(1 - alpha / 2)) * self.se, room) + float(ndtri(POWER)) * self.se
-
-    def interval(self, alpha: float = ALPHA) -> tuple[float, float]:
-        """The hull of the t interval, a score interval that leans with the skew, and the least width."""
-        if self.df <= 0:
-            return -math.inf, math.inf
-        t = float(stdtrit(self.df, 1 - alpha / 2))
-        lean = t * t * self.skew
-        leaning = math.hypot(t * self.se, lean)
-        below, above = (max(t * self.se, -math.log(alpha) * self._unseen(falling)) for falling in (True, False))
-        return self.value + min(-below, lean - leaning), self.value + max(above, lean + leaning)
-
-    @property
-    def p_value(self) -> float:
-        """The two-sided t-test."""
-        return self._tail(self.se)
-
-    @property
-    def conservative_p_value(self) -> float:
-        """The smallest alpha whose interval leaves out zero."""
-        leaning = math.sqrt(max(self.se**2 - 2 * self.skew * self.value, self.se**2))
-        unseen = self._unseen(falling=self.value > 0)
-        return max(self._tail(leaning), math.exp(-abs(self.value) / unseen) if unseen else 0.0)
-
-    def _tail(self, se: float) -> float:
-        if self.df <= 0 or not self.value:
+    def _t_test(self, distance: float, se: float) -> float:
+        if self.df <= 0 or not distance:
             return 1.0
-        return float(2 * stdtr(self.df, -abs(self.value) / se)) if se else 0.0
+        return float(2 * stdtr(self.df, -distance / se)) if se else 0.0
 
 
 def mean(domain: Domain, measure: Measure) -> float:
@@ -111,37 +138,41 @@ def mean(domain: Domain, measure: Measure) -> float:
 
 
 def estimate(domain: Domain, measure: Measure) -> Estimate:
-    value = mean(domain, measure)
-    rows = without_rounding(measure.value[domain.queries])[domain.member]
+    value, own, shares = mean(domain, measure), domain.queries, domain.shares
+    rows = without_rounding(measure.value[own])[domain.member]
     variance, third_moment, df_term = _between_draws(domain, domain.weight * without_rounding(rows - value))
+    heaviest = float(domain.weight.max())
+    parts = {"heaviest": heaviest, "changes": float((domain.weight * domain.repeats) @ (rows != 0)) / heaviest}
 
-    heaviest, fall, rise = float(domain.weight.max()), 0.0, 0.0
-    changes = float((domain.weight * domain.repeats) @ (rows != 0)) / heaviest
-
+    if error := measure.label_error:
+        parts["label_noise"] = math.sqrt(_not_averaged_out(domain, error.variance))
+        parts["systematic"] = float(shares @ error.systematic[own])
     if noise := measure.noise:
-        # Draws of one query share its noise, but the spread between draws counted it as if each had its own.
-        own, shares = domain.queries, domain.shares
-        counted = domain.by_query(domain.weight**2 * domain.stratum_unsampled[domain.stratum])
-        variance += max(float((shares**2 - counted) @ noise.variance[own]), 0)
+        variance += _not_averaged_out(domain, noise.variance)
         third_moment += float((shares**3 - domain.by_query(domain.weight**3)) @ noise.third_moment[own])
         df_term += float(shares**4 @ noise.df_term[own])
-        swap = unseen_swap(float((shares * noise.step[own]).max()), float(shares @ noise.reach[own]))
+        swap = unseen_swap(float((shares * noise.step[own]).max()), float(shares @ noise.largest_error[own]))
         # A list that stands for one draw alone is no more than a draw of a query.
         lists = np.maximum(shares * noise.list_step[:, own] - domain.by_query(domain.weight**2) / shares, 0)
         control, treatment = (lists @ shares).tolist()
-        fall = max(swap, _BROKEN_LIST * treatment, _TYPICAL_QUERY * control)
-        rise = max(swap, _BROKEN_LIST * control, _TYPICAL_QUERY * treatment)
+        parts["unseen_fall"] = max(swap, _BROKEN_LIST * treatment, _TYPICAL_QUERY * control)
+        parts["unseen_rise"] = max(swap, _BROKEN_LIST * control, _TYPICAL_QUERY * treatment)
+        parts["subsampling"] = math.sqrt(shares**2 @ noise.variance[own])
 
     df = _design_df(domain)
     if df_term and df:
         df = min(df, max(variance**2 / df_term, 1))
-    return Estimate(
-        value, math.sqrt(variance), df, third_moment / variance if variance else 0.0, heaviest, changes, fall, rise
-    )
+    return Estimate(value, math.sqrt(variance), df, third_moment / variance if variance else 0.0, **parts)
 
 
-def unseen_swap(step: float, reach: float = math.inf) -> float:
-    return min(_WORST_SWAP * step, reach / -math.log(ALPHA))
+def unseen_swap(step: float, largest_error: float = math.inf) -> float:
+    return min(_WORST_SWAP * step, largest_error / -math.log(ALPHA))
+
+
+def _not_averaged_out(domain: Domain, variances: Floats) -> float:
+    """All draws of one query share its error, but the variance between draws counts it as if each had its own."""
+    counted = domain.by_query(domain.weight**2 * domain.stratum_unsampled[domain.stratum])
+    return max(float((domain.shares**2 - counted) @ variances[domain.queries]), 0)
 
 
 def _between_draws(domain: Domain, contributions: Floats) -> tuple[float, float, float]:

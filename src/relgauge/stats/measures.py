@@ -7,8 +7,8 @@ import numpy as np
 
 from relgauge.stats.arrays import Floats, Mask, mean_by, sum_by, without_rounding
 from relgauge.stats.budget import Draw
-from relgauge.stats.estimator import Measure, Noise
-from relgauge.stats.metric import LOWEST_GRADE, TOP_GRADE
+from relgauge.stats.estimator import Measure, Noise, QueryError
+from relgauge.stats.metric import LOWEST_GRADE, LOWEST_SDCG, TOP_GRADE
 from relgauge.stats.rankings import Rankings
 
 _FEWEST_FOR_A_LEVEL = 5
@@ -17,7 +17,7 @@ _PRIOR_LISTS = 2  # how many lists' worth the other queries' spread counts for, 
 
 @dataclass(frozen=True)
 class Bounded:
-    """A measure if all that is unmeasured were at its worst, typical, or at its best. Verdicts rest on the ends."""
+    """Lower bound, point estimate and upper bound, given the missing labels and lists. Verdicts use the bounds."""
 
     low: Measure
     point: Measure
@@ -30,6 +30,12 @@ class Measures:
     level: Bounded  # control's sDCG
     ceiling: Measure  # control's sDCG if every result had the top grade
     level_guessed: bool = False  # from too few labels, so that only its bounds mean much
+
+    def with_label_error(self, error: QueryError) -> "Measures":
+        """The same measures, whose intervals for delta also allow for the labels' errors."""
+        low, point, high = self.delta.low, replace(self.delta.point, label_error=error), self.delta.high
+        low, high = (point if end is self.delta.point else replace(end, label_error=error) for end in (low, high))
+        return replace(self, delta=Bounded(low, point, high))
 
 
 @dataclass(frozen=True)
@@ -48,7 +54,12 @@ def measure_all(rankings: Rankings, shares: Floats, grades: Floats) -> Measures:
             own = gaining[rankings.pair]
             if losing is not gaining:
                 own = np.where(weights > 0, own, losing[rankings.pair])
-            return _by_query(rankings, shares, sum_by(rankings.match, weights * own, len(rankings.match_query)), None)
+            return _by_query(
+                rankings,
+                shares,
+                sum_by(rankings.match, weights * (own - LOWEST_GRADE), len(rankings.match_query)),
+                None,
+            )
 
         return measure
 
@@ -58,14 +69,14 @@ def measure_all(rankings: Rankings, shares: Floats, grades: Floats) -> Measures:
 def measure_draw(
     rankings: Rankings, shares: Floats, draw: Draw, grades: Floats, guide: ControlVariate | None = None
 ) -> Measures:
-    """Only the pairs of `draw` were asked for."""
+    """Only the pairs of `draw` were asked for. An empty slot counts as `LOWEST_GRADE`, whatever `grades` holds."""
     level = draw.swaps.level
     asked = np.zeros(rankings.pairs, bool)
     asked[draw.pairs()] = True
     centre = _centre(draw, rankings, shares, grades)
 
     def total(part: Mask) -> Callable[[Floats, Floats], Measure]:
-        return lambda gaining, losing: _weigh_up(rankings, shares, draw, part, gaining, losing, centre, guide)
+        return lambda gaining, losing: _horvitz_thompson(rankings, shares, draw, part, gaining, losing, centre, guide)
 
     measures = _bounded(rankings, grades, total(~level), total(level), asked)
     uncertain = level & ((draw.probability < 1) | ~draw.drawn)
@@ -75,7 +86,7 @@ def measure_draw(
 
 
 def imputed_grades(rankings: Rankings, grades: Floats) -> Floats:
-    """Stand-ins for the point estimate alone: the mean grade of the pair's query, or of all."""
+    """For the point estimate only: a missing grade is replaced by the mean of its query, or else of all queries."""
     known = ~np.isnan(grades)
     if known.all():
         return grades
@@ -91,29 +102,28 @@ def _bounded(
     level: Callable[[Floats, Floats], Measure],
     asked: Mask | bool = True,
 ) -> Measures:
-    typical, missing = imputed_grades(rankings, grades), np.isnan(grades) & asked
-    lowest, top = np.where(missing, LOWEST_GRADE, typical), np.where(missing, TOP_GRADE, typical)
+    """`delta` and `level` total the gains above the lowest grade, given the grades of pairs that rose and fell."""
+    imputed, missing = imputed_grades(rankings, grades), np.isnan(grades) & asked
+    lowest, top = np.where(missing, LOWEST_GRADE, imputed), np.where(missing, TOP_GRADE, imputed)
 
-    def ends(total: Callable[[Floats, Floats], Measure], may_fall: Mask, may_rise: Mask) -> Bounded:
-        middle = total(typical, typical)
-        low, high = (total(lowest, top), total(top, lowest)) if missing.any() else (middle, middle)
+    def bounds(total: Callable[[Floats, Floats], Measure], may_fall: Mask, may_rise: Mask, base: float) -> Bounded:
+        point = total(imputed, imputed)
+        low, high = (total(lowest, top), total(top, lowest)) if missing.any() else (point, point)
         # An absent list was counted as empty, and its sDCG may be anything up to 1.
-        return Bounded(
-            replace(low, value=low.value - may_fall) if may_fall.any() else low,
-            middle,
-            replace(high, value=high.value + may_rise) if may_rise.any() else high,
-        )
+        shifts = base - may_fall * (1 - LOWEST_SDCG), np.array(base), base + may_rise * (1 - LOWEST_SDCG)
+        ends = zip((low, point, high), shifts, strict=True)
+        return Bounded(*(replace(end, value=end.value + shift) if shift.any() else end for end, shift in ends))
 
     filled = sum_by(rankings.match_query[rankings.match], rankings.control, rankings.queries)
     return Measures(
-        ends(delta, rankings.lacks_control, rankings.lacks_treatment),
-        ends(level, np.zeros(rankings.queries, bool), rankings.lacks_control),
-        Measure(TOP_GRADE * filled / rankings.query_matches),
+        bounds(delta, rankings.lacks_control, rankings.lacks_treatment, 0.0),
+        bounds(level, np.zeros(rankings.queries, bool), rankings.lacks_control, LOWEST_SDCG),
+        Measure(LOWEST_SDCG + (TOP_GRADE - LOWEST_GRADE) * filled / rankings.query_matches),
     )
 
 
 def _centre(draw: Draw, rankings: Rankings, shares: Floats, grades: Floats) -> float:
-    """A typical grade. Counted for every filled slot, it leaves the draw only the departures from it to estimate."""
+    """The mean grade. Every filled slot counts it for certain, so the sample only has to estimate deviations."""
     rows = draw.drawn & draw.swaps.level & (draw.probability < 1)
     if rows.sum() < _FEWEST_FOR_A_LEVEL:
         return float(imputed_grades(rankings, grades).mean()) if len(grades) else 0.0
@@ -122,7 +132,7 @@ def _centre(draw: Draw, rankings: Rankings, shares: Floats, grades: Floats) -> f
     return float(np.average(imputed_grades(rankings, grades)[swaps.gained], weights=weights))
 
 
-def _weigh_up(
+def _horvitz_thompson(
     rankings: Rankings,
     shares: Floats,
     draw: Draw,
@@ -132,11 +142,13 @@ def _weigh_up(
     centre: float,
     guide: ControlVariate | None,
 ) -> Measure:
-    """The two-phase Horvitz-Thompson total of the swaps in `part`: the guide's, plus the draw's of what it missed."""
+    """The two-phase total of the swaps in `part`: the control variate's total, plus an estimate of the residuals'."""
     matches = len(rankings.match_query)
     swaps, drawn, probability = draw.swaps[part], draw.drawn[part], draw.probability[part]
     reachable, first_probability = (guide.draw.drawn[part], guide.draw.probability[part]) if guide else (True, 1.0)
-    values = sum_by(swaps.match, swaps.mass * swaps.differences(np.full(rankings.pairs, centre)), matches)
+    values = sum_by(
+        swaps.match, swaps.mass * swaps.differences(np.full(rankings.pairs, centre - LOWEST_GRADE)), matches
+    )
     first_weight = swaps.mass / first_probability
     predicted = np.zeros(len(swaps))
     if guide:
@@ -145,26 +157,26 @@ def _weigh_up(
 
     seen = swaps[drawn]
     observed = seen.differences(gaining - centre, losing - centre)
-    missed = observed - predicted[drawn]
+    residuals = observed - predicted[drawn]
     weight, first, second = (
         first_weight[drawn],
         np.broadcast_to(first_probability, drawn.shape)[drawn],
         probability[drawn],
     )
-    term = weight * missed / second
+    term = weight * residuals / second
     values += sum_by(seen.match, term, matches)
 
     variance = (1 - second) * term**2 + (1 - first) * (weight * observed) ** 2 / second
     overall = first_probability * np.where(reachable, probability, 1)
     step = np.zeros(matches)
     np.maximum.at(step, swaps.match, np.where(overall < 1, swaps.mass / overall, 0))
-    reach = np.where(drawn, 1 / overall - 1, 1) * swaps.mass * TOP_GRADE
+    largest_error = np.where(drawn, 1 / overall - 1, 1) * swaps.mass * TOP_GRADE
     noise = Noise(
         variance=sum_by(seen.match, variance, matches),
         third_moment=sum_by(seen.match, (1 - second) * (1 - 2 * second) * term**3, matches),
         df_term=sum_by(seen.match, variance**2 / 2, matches),
         step=step,
-        reach=sum_by(swaps.match, reach, matches),
+        largest_error=sum_by(swaps.match, largest_error, matches),
         list_step=np.zeros((2, matches)),
     )
     return _by_query(rankings, shares, values, noise)
@@ -186,7 +198,7 @@ def _by_query(rankings: Rankings, shares: Floats, values: Floats, noise: Noise |
             averaged(noise.third_moment, 3),
             averaged(noise.df_term, 4),
             step / matches,
-            averaged(noise.reach),
+            averaged(noise.largest_error),
             np.zeros((2, rankings.queries)),
         )
     if rankings.lists is None:

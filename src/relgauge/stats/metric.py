@@ -6,6 +6,8 @@ from relgauge.stats.arrays import Floats
 
 LOWEST_GRADE = 1.0
 TOP_GRADE = 5.0
+LOWEST_SDCG = LOWEST_GRADE / TOP_GRADE
+"""The score of a list with no results, since an empty slot counts as the lowest grade."""
 
 
 def discounts(k: int) -> Floats:

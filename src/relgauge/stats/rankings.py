@@ -51,7 +51,7 @@ class Rankings:
         return np.bincount(self.pair[self.moves != 0], minlength=self.pairs) > 0
 
     def without_half_absent(self) -> "Rankings":
-        """Forget the list of a query that only one arm has: labels spent on it could not measure its change."""
+        """Without the list of a query that only one arm has, since labels for it could not measure a change."""
         kept = ~self.absent[self.match_query[self.match]]
         return replace(
             self,

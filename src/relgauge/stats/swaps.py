@@ -11,7 +11,7 @@ from relgauge.stats.arrays import ZERO, Floats, Indices, Mask, sum_by
 from relgauge.stats.rankings import Rankings
 
 EMPTY = -1
-"""In place of a pair: an empty slot, which gains 0 and needs no label."""
+"""In place of a pair: an empty slot, which needs no label."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,7 @@ class Swaps:
         return Swaps(*(getattr(self, field.name)[rows] for field in fields(self)))
 
     def differences(self, grades: Floats, lost_grades: Floats | None = None) -> Floats:
+        """An empty slot counts as 0 here, so callers pass grades measured from what it stands for."""
         lost_grades = grades if lost_grades is None else lost_grades
         return np.append(grades, 0)[self.gained] - np.append(lost_grades, 0)[self.lost]
 

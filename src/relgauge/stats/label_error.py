@@ -1,0 +1,53 @@
+"""The error of the labels themselves: noise in single labels, and a judge's systematic error.
+
+A confidence interval for sampling error alone says what the labels would show on more queries. With these two terms it
+says what people would conclude.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from relgauge.stats.arrays import Floats, Indices, sum_by
+from relgauge.stats.estimator import QueryError
+from relgauge.stats.rankings import Rankings
+
+DEFAULT_JUDGE_ERROR = 0.3
+"""G, in grades, for a judge that was not validated. benchmarks/verdicts.py calibrates it."""
+
+_PRIOR_VARIANCE, _PRIOR_LABELS = 1.0, 10  # what is assumed of a label's variance, and how many labels that is worth
+_SAFETY_FACTOR = 1.25
+
+
+@dataclass(frozen=True)
+class LabelError:
+    """Each field has a value for each pair of an experiment."""
+
+    variance: Floats  # of its label, in squared grades
+    systematic: Floats  # G: how far the judge may be off between results that rose and results that fell
+    one_sided: Floats | None = None  # a further allowance where a judge's grade is set against people's
+
+    def of_sum(self, rankings: Rankings, weights: Floats) -> QueryError:
+        """The error of each query's weighted sum of grades, with `weights` such as `rankings.moves`."""
+        query = rankings.pair_query
+        per_pair = sum_by(rankings.pair, weights, rankings.pairs) / rankings.query_matches[query]
+        per_pair *= ~rankings.absent[query]  # an absent query is already bounded by its worst and best case
+        systematic = sum_by(query, np.abs(per_pair) * self.systematic / 2, rankings.queries)
+        if self.one_sided is not None:
+            systematic += np.abs(sum_by(query, per_pair * self.one_sided, rankings.queries))
+        return QueryError(sum_by(query, per_pair**2 * self.variance, rankings.queries), systematic)
+
+
+def cautious_variance(query: Indices, grades: Floats) -> float:
+    """An upper bound for the variance of a label's noise, when nothing else is known of it.
+
+    Neighbours in a list differ because their relevance does, and because their labels are noisy. This takes all of the
+    difference to be noise (Rice's estimator). The grades come in the order of their lists.
+    """
+    differences = np.diff(grades)[np.diff(query) == 0]
+    return _SAFETY_FACTOR * pooled_variance(float(differences @ differences) / 2, len(differences))
+
+
+def pooled_variance(squares: float, df: float) -> float:
+    """A variance from a sum of squares, shrunk towards a prior so that a few labels cannot claim a small one."""
+    return (squares + _PRIOR_LABELS * _PRIOR_VARIANCE) / (df + _PRIOR_LABELS)
