@@ -99,5 +99,5 @@ def test_bad_input(tmp_path):
         relgauge.sample(LOG, size=10, stratify=["device"])
     with pytest.raises(InputError, match="--cuts takes"):
         relgauge.sample(LOG, size=10, cuts="5,50")
-    with pytest.raises(InputError, match="only 0 queries in common"):
+    with pytest.raises(InputError, match="would match the table of segments but for the suffix"):
         relgauge.sample(LOG, size=10, segments=SEGMENTS.with_columns(pl.col("query") + "?"))

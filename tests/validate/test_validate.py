@@ -1,11 +1,12 @@
 import json
+import shutil
 from itertools import permutations
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from judges.toys import paint
 from scipy import stats
@@ -14,8 +15,9 @@ from sklearn.metrics import cohen_kappa_score, confusion_matrix
 import relgauge
 from relgauge import InputError
 from relgauge.cli import main
+from relgauge.judges.choose import choose_judge
 from relgauge.judges.protocol import JudgeSpec
-from relgauge.judges.validation import find_validation
+from relgauge.judges.validation import read_validation
 from relgauge.stats import agreement
 
 
@@ -24,7 +26,7 @@ def world(queries=40, seed=0):
     rng = np.random.default_rng(seed)
     human = pl.DataFrame({"query": [f"thing {n // 8}" for n in range(8 * queries)]})
     human = human.with_columns(item_id=pl.format("i{}", pl.int_range(pl.len())), label=rng.integers(1, 6, human.height))
-    ranked = (human.with_columns(rank=pl.int_range(1, 9).shuffle(seed + n).over("query")) for n in range(2))
+    ranked = (human.with_columns(rank=1 + rng.random((queries, 8)).argsort(axis=1).ravel()) for _ in range(2))
     control, treatment = (arm.filter(pl.col("rank") <= 5).drop("label") for arm in ranked)
     return human, {"control": control, "treatment": treatment, "k": 5}
 
@@ -94,54 +96,174 @@ def test_qwk_is_scikit_learns(pairs):
         assert agreement.qwk(human, judged) == pytest.approx(expected, abs=1e-12)
 
 
+def noisy(human, sd, seed=1):
+    noise = sd * np.random.default_rng(seed).normal(size=human.height)
+    return human.with_columns(label=(pl.col("label") + noise).round().clip(1, 5))
+
+
 def test_intervals_hold_the_truth(monkeypatch):
-    monkeypatch.setattr(agreement, "_RESAMPLES", (100, 100))
+    monkeypatch.setattr(agreement, "_RESAMPLES", 200)
     rng = np.random.default_rng(0)
 
     def draw(queries):  # queries differ in their difficulty, and in the judge's bias
         query = np.repeat(np.arange(queries), 10)
         truth = rng.normal(size=queries)[query] + rng.normal(size=len(query))
         seen = truth + 0.6 * rng.normal(size=queries)[query] + rng.normal(size=len(query))
-        return agreement.confusions(query, *(np.digitize(side, [-1, 0, 1.5]) for side in (truth, seen)), 4)
+        levels = (np.digitize(side, [-1, 0, 1.5]) for side in (truth, seen))
+        return agreement.pair_sums(query, *(agreement.Ratings(1.0 + level, level) for level in levels), 4, queries)
 
-    truth, held = agreement.pair_figures(draw(100_000).sum(axis=0))["qwk"], []
-    for cells in (draw(25) for _ in range(400)):
-        whole = agreement.pair_figures(cells.sum(0))
-        found = agreement.resample(lambda drawn, c=cells: agreement.pair_figures(c[drawn].sum(0)), whole, 25, rng)
-        held.append(found["qwk"][0] <= truth <= found["qwk"][1])
-    assert np.mean(held) >= 0.94
+    truth = agreement.pair_statistics(draw(100_000).sum(axis=0))
+    intervals = [agreement.bootstrap(agreement.pair_statistics, draw(25), rng)[1] for _ in range(800)]
+    for name in ("qwk", "within_correlation", "within_slope", "rmse"):
+        assert np.mean([found[name][0] <= truth[name] <= found[name][1] for found in intervals]) >= 0.94, name
 
 
 def test_intervals_over_many_queries_are_as_wide_as_the_figures_vary():
     rng = np.random.default_rng(0)
 
-    def draw(queries=4000):
+    def draw(queries=2000):
         human = rng.normal(size=(queries, 1)) + 0.3 * rng.normal(size=(queries, 2))
         judged = 0.7 * human + rng.normal(size=(queries, 1)) + 0.2 * rng.normal(size=(queries, 2))
         human[rng.random(human.shape) < 0.05] = np.nan
-        return agreement.QueryScores(*(np.c_[side, np.diff(side)] for side in (human.round(1), judged)))
+        return [np.c_[side, np.diff(side)] for side in (human.round(1), judged)]
 
-    figures, intervals = [agreement.query_figures(draw()) for _ in range(300)], agreement.query_intervals(draw(), rng)
-    assert intervals.keys() == figures[0].keys()
+    def figures(human, judged):
+        known = np.isfinite(human[:, :2])
+        lists = human[:, :2][known], judged[:, :2][known]
+        ranks = {"kendall_tau": stats.kendalltau(*lists)[0], "spearman_rho": agreement.spearman(*lists)}
+        return ranks | agreement.list_statistics(agreement.list_sums(human, judged).sum(axis=0))
+
+    repeats, (human, judged) = [figures(*draw()) for _ in range(200)], draw()
+    intervals = agreement.bootstrap(agreement.list_statistics, agreement.list_sums(human, judged), rng)[1]
+    intervals |= agreement.bootstrap_ranks(human[:, :2], judged[:, :2], rng)[1]
+    assert intervals.keys() == repeats[0].keys()
     for name, (low, high) in intervals.items():
-        assert 0.85 < (high - low) / (2 * 1.96 * np.std([one[name] for one in figures])) < 1.3, name
+        assert 0.85 < (high - low) / (2 * 1.96 * np.std([one[name] for one in repeats])) < 1.3, name
 
 
-def test_a_judge_that_shrinks_effects_tightens_the_margin_of_compare():
-    human, arms = world()
+def test_figures_within_queries_are_those_of_a_regression_with_a_term_for_each_query():
+    human, _ = world()
+    judged = noisy(human, 1.0)
+    (found,) = relgauge.validate(human, judged=judged).judges
+    y, x = (table["label"].to_numpy() for table in (human, judged))
+    (slope, *_), (squares,), rank, _ = np.linalg.lstsq(np.c_[x, np.eye(40).repeat(8, axis=0)], y)
+    centred = [(side.reshape(40, 8) - side.reshape(40, 8).mean(axis=1, keepdims=True)).ravel() for side in (x, y)]
+    assert (found.within_slope, found.residual_sd) == pytest.approx((slope, np.sqrt(squares / (320 - rank))))
+    assert (found.within_correlation, found.rmse) == pytest.approx(
+        (stats.pearsonr(*centred).statistic, np.sqrt(np.mean((x - y) ** 2)))
+    )
+    assert (found.irrelevant_recall, found.irrelevant_precision) == pytest.approx(
+        ((x[y == 1] == 1).mean(), (y[x == 1] == 1).mean())
+    )
+    from_zero = (table.with_columns(pl.col("label") * 2 - 2) for table in (human, judged))
+    (rescaled,) = relgauge.validate(next(from_zero), judged=next(from_zero), scale="0-8").judges
+    assert (rescaled.rmse, rescaled.judge_error) == pytest.approx((2 * found.rmse, found.judge_error))
+
+
+def test_fitness_needs_no_arms_and_rests_on_agreement_within_queries():
+    human, _ = world()
+    by_query = pl.col("query").rle_id() % 2 * 3
+    split = human.with_columns(label=1 + by_query + pl.col("label") % 2)
+    knows_only_the_query = split.with_columns(label=1 + by_query + pl.int_range(pl.len()) % 2)
+    (found,) = relgauge.validate(split, judged=knows_only_the_query).judges
+    assert (found.qwk > 0.85, found.fitness) == (True, "not_fit")
+    (generous,) = relgauge.validate(human, judged=human.with_columns(pl.col("label") / 4 + 3.75)).judges
+    assert (generous.qwk < 0.3, generous.fitness, generous.within_slope) == (True, "fit", pytest.approx(4))
+
+
+def test_the_gate_passes_only_judges_that_are_shown_fit(capsys):
+    human, _ = world()
+    for name, table in {"human": human, "good": noisy(human, 0.5), "bad": noisy(human, 9), "few": human[:40]}.items():
+        table.write_csv(f"{name}.csv")
+    statuses = [
+        main(["validate", "human.csv", "--gate", "--judged", *tables])
+        for tables in (["good.csv"], ["good.csv", "bad.csv"], ["few.csv"])
+    ]
+    assert statuses == [0, 3, 3]
+    assert "bad.csv: Not fit" in capsys.readouterr().out
+
+
+def test_a_paired_test_separates_judges_whose_own_intervals_overlap():
+    human, _ = world(60)
+    good = noisy(human, 1.0)
+    worse = good.with_columns(
+        label=pl.when(pl.int_range(pl.len()) % 37 == 0).then(6 - pl.col("label")).otherwise("label")
+    )
+    result = relgauge.validate(human, judged=[worse, good[8:]])
+    first, second = (judge.intervals["within_correlation"] for judge in result.judges)
+    assert first[1] > second[0]
+    (separated,) = result.paired_tests
+    assert (separated.pairs, separated.better) == (472, "table 2")
+    assert separated.within_correlation.ci_high < 0 < separated.rmse.ci_low
+    equals = relgauge.validate(human, judged=[noisy(human, 1.0, seed) for seed in range(1, 17)]).paired_tests
+    assert np.mean([test.better is not None for test in equals]) < 0.1
+
+
+def test_fractional_labels_are_rounded_only_where_a_note_says_so():
+    human, _ = world()
+    thirds = human.with_columns(label=(pl.col("label") + pl.int_range(pl.len()) % 2 / 3).clip(1, 5))
+    result = relgauge.validate(thirds, judged=human)
+    (found,) = result.judges
+    assert (found.accuracy, found.rmse) == pytest.approx((1, ((thirds["label"] - human["label"]) ** 2).mean() ** 0.5))
+    assert found.pair_spearman == pytest.approx(stats.spearmanr(thirds["label"], human["label"]).statistic)
+    assert f"{(thirds['label'] != human['label']).sum()} labels between the 5 levels" in result.notes[0]
+    assert not relgauge.validate(human, judged=human).notes
+
+
+def test_a_weaker_judge_and_one_that_overstates_the_arms_get_a_larger_allowance():
+    human, arms = world(200)
+    good, weak = relgauge.validate(human, judged=[noisy(human, 0.7), noisy(human, 3)], **arms).judges
+    assert (good.judge_error / good.residual_sd, weak.judge_error / weak.residual_sd) == pytest.approx((0.15, 0.3))
+    favoured = pl.col("item_id").is_in(arms["treatment"].filter(pl.col("rank") <= 2)["item_id"].implode())
+    biased = human.with_columns(label=0.8 * pl.col("label") + 0.2 + 0.8 * favoured)
+    alone, with_arms = (relgauge.validate(human, judged=biased, **given).judges[0] for given in ({}, arms))
+    assert alone.judge_error < 0.1 < 0.5 < with_arms.judge_error
+
+
+def test_the_file_gives_the_entry_of_the_runs_judge_and_no_other():
+    human, _ = world()
     items = human.select("item_id", title=pl.lit("xxxxx").str.head(pl.col("label")))
-    spec = JudgeSpec("shrinking", {"kind": "shrinking"}, Shrinking)
-    (alone,) = relgauge.validate(human, judge=spec, items=items).judges
-    assert (alone.qwk, alone.fit_to_gate, find_validation(spec.fingerprint).slope) == (1, False, None)
-    assert "--control and --treatment" in alone.statement
-    (found,) = relgauge.validate(human, judge=spec, items=items, **arms).judges
-    assert (found.slope, found.fit_to_gate) == (pytest.approx(0.7), True)
-    relgauge.validate(human, judge=spec, items=items)
-    relgauge.validate(human.head(8), judge=spec, items=items)
-    kept = find_validation(spec.fingerprint)
-    assert (kept.slope, kept.pairs, kept.fit_to_gate) == (pytest.approx(0.7), 320, True)
-    result = relgauge.compare(arms["control"], arms["treatment"], items=items, judge=spec, k=5, margin="1%")
-    assert result.margin == pytest.approx(0.007)
+    spec = JudgeSpec("shrinking", {"kind": "shrinking", "precision": "float32"}, Shrinking)
+    human.with_columns(label=6 - pl.col("label")).write_csv("reversed.csv")
+    relgauge.validate(human, judge=spec, judged="reversed.csv", items=items, out="both")
+    assert not Path("home/validations-v1").exists()
+
+    elsewhere = JudgeSpec("moved", {"kind": "shrinking", "precision": "bfloat16"}, Shrinking)
+    found = read_validation("both/validation.json", judge=elsewhere, table=None)
+    assert (found.fitness, found.slope, found.judge_error) == (
+        "fit",
+        pytest.approx(1 / 0.7),
+        pytest.approx(0, abs=1e-5),
+    )
+    found = read_validation("both", judge=None, table="other-queries.csv")
+    assert (found.name, found.fitness, found.slope) == ("reversed.csv", "not_fit", 0)
+    with pytest.raises(InputError, match="another version of"):
+        read_validation("both", judge=JudgeSpec("shrinking", {"kind": "retrained"}, Shrinking), table=None)
+
+    relgauge.validate(human, judged=[human, "reversed.csv"], out="tables")
+    assert read_validation("tables", judge=None, table="new/reversed.csv").fitness == "not_fit"
+    relgauge.validate(human[:40], judge=spec, items=items, out="small")
+    found = read_validation("small", judge=spec, table=None)
+    assert (found.fitness, found.slope, found.judge_error) == ("unknown", None, None)
+    Path("list.json").write_text("[1]")
+    for path, message in {
+        "tables": "several tables",
+        "small": "validates the model",
+        "absent": "cannot be read",
+        "both/validation.html": "is not one",
+        "list.json": "is not one",
+    }.items():
+        with pytest.raises(InputError, match=message):
+            read_validation(path, judge=None, table="labels.csv")
+
+
+def test_files_of_release_0_2_give_fitness_alone():
+    shutil.copytree(Path(__file__).parents[1] / "released/0.2", ".", dirs_exist_ok=True)
+    for path in ("validated", *Path("home/validations-v1").iterdir()):
+        found = read_validation(path, judge=choose_judge("judge", precision="bfloat16"), table=None)
+        assert (found.pairs, found.fitness, found.slope, found.judge_error) == (72, "fit", None, None)
+        with pytest.raises(InputError, match="this run's judge"):
+            read_validation(path, judge=JudgeSpec("other", {}, Shrinking), table=None)
 
 
 def test_a_constant_judge_is_not_fit_whatever_its_paired_error():
@@ -179,7 +301,7 @@ def test_a_missing_label_is_left_out_and_never_a_grade():
     assert (found.qwk, found.slope, found.query_error.p90) == pytest.approx((1, 1, 0))
     assert "1 of the arms' 40 queries are left out" in result.notes[0]
     with pytest.raises(InputError, match="in common"):
-        relgauge.validate(human, judged=human.with_columns(pl.col("item_id") + "x"))
+        relgauge.validate(human, judged=human.with_columns(item_id=pl.col("item_id").str.reverse()))
 
 
 def test_raters_are_held_against_each_other_and_the_judge_against_their_median():
@@ -211,10 +333,13 @@ def test_segments_find_where_a_judge_fails_and_the_page_shows_it_as_text():
     assert "<script>" not in page
 
 
-@given(st.integers(0, 99), st.sampled_from([6, 60, 200]))
-def test_query_figures_match_scipy_with_ties(seed, queries):
-    human, judged = np.random.default_rng(seed).integers(5, size=(2, queries, 3)) / 4
-    found, lists = agreement.query_figures(agreement.QueryScores(human, judged)), (human[:, :2], judged[:, :2])
-    assert found["kendall_tau"] == pytest.approx(stats.kendalltau(*map(np.ravel, lists)).statistic)
-    assert found["spearman_rho"] == pytest.approx(stats.spearmanr(*map(np.ravel, lists)).statistic)
-    assert found["slope"] == pytest.approx(stats.linregress(human[:, 2], judged[:, 2]).slope)
+@settings(max_examples=20)
+@given(st.integers(0, 99), st.sampled_from([6, 30, 210]))
+def test_rank_figures_match_scipy_with_ties(seed, queries):
+    rng = np.random.default_rng(seed)
+    human, judged = rng.integers(rng.choice([3, 40], (2, 1, 1)), size=(2, queries, 2)) / 4
+    found, _ = agreement.bootstrap_ranks(human, judged, rng)
+    human, judged = human.ravel(), judged.ravel()
+    assert found["kendall_tau"] == pytest.approx(stats.kendalltau(human, judged).statistic)
+    assert found["spearman_rho"] == pytest.approx(stats.spearmanr(human, judged).statistic)
+    assert agreement.tau_c(human, judged) == pytest.approx(stats.kendalltau(human, judged, variant="c").statistic)

@@ -22,9 +22,9 @@ from relgauge.sampling.results import Sampling, Stratum
 from relgauge.sampling.strata import Strata
 from relgauge.stats.allocation import MIN_DRAWS
 from relgauge.stats.popularity import THIRDS, Cuts
+from relgauge.tables.output import claim_output
 from relgauge.tables.shapes import listed
 from relgauge.tables.source import Source, digest
-from relgauge.tables.write import check_writable, refuse_replacing, write_table
 
 _MAX_SIZE = 10_000_000
 
@@ -47,9 +47,9 @@ def sample(
 ) -> Sampling:
     """Draw searches in proportion to their volume, within strata of popularity, interest and market."""
     size, seed = options.whole(size, "--size", MIN_DRAWS, _MAX_SIZE), options.whole(seed, "--seed", 0)
-    if out is not None:
-        check_writable(out)
-        refuse_replacing(out, log, segments, interests)
+    output = (
+        None if out is None else claim_output(out, "sample", log, segments, interests, columns=["stratum", "weight"])
+    )
     rng, popularity, model = np.random.default_rng(seed), Cuts.parse(cuts), Interests.choose(interests, topics, columns)
     pilot_run = None if prior is None else open_run(prior)
     given = read_dimensions(segments, log, columns)
@@ -67,8 +67,8 @@ def sample(
     dimensions = [name for name in population.columns if name not in ("query", "count", "SCREENED")]
     strata = Strata.of(population, _stratified_by(stratify, dimensions), size)
     rows, draws = draw(population, strata, size, None if pilot is None else pilot_sds(pilot, strata), rng)
-    if out is not None:
-        write_table(rows, out)
+    if output:
+        output.write_table(rows)
     head, torso = popularity.least_counts(everything["count"].to_numpy())
     volumes = strata.volumes()
     return Sampling(

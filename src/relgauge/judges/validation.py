@@ -2,12 +2,11 @@
 
 import json
 import re
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 from typing import Any, Literal, get_args
 
 from relgauge.common.errors import InputError
-from relgauge.common.files import home, replacing
 from relgauge.judges.protocol import JudgeSpec
 from relgauge.models.devices import Precision
 
@@ -102,7 +101,8 @@ def _validation(entry: dict[str, Any]) -> Validation:
     found = Validation(entry["name"], int(entry["pairs"]), entry["qwk"], statement, fitness)
     if entry.get("judge_error") is None:
         return found
-    slope, residual_sd, error = (float(entry[name]) for name in ("within_slope", "residual_sd", "judge_error"))
+    slope = max(float(entry["within_slope"]), 0.0)  # a judge that disagrees with people is ignored, not reversed
+    residual_sd, error = float(entry["residual_sd"]), float(entry["judge_error"])
     if not all(0 <= figure < float("inf") for figure in (slope, residual_sd, error)):
         raise ValueError
     return replace(found, slope=slope, residual_sd=residual_sd, judge_error=error)
@@ -114,24 +114,3 @@ def _same_name(one: str, other: str) -> bool:
 
 def _names(entries: list[dict[str, Any]]) -> str:
     return ", ".join(entry["name"] for entry in entries)
-
-
-@dataclass(frozen=True)
-class Cached:
-    qwk: float | None
-    slope: float | None
-    pairs: int
-    fit_to_gate: bool
-    statement: str
-    labels: str
-    date: str
-
-
-def find_validation(fingerprint: str, other_home: Path | None = None) -> Cached | None:
-    path = (other_home or home()) / "validations-v1" / f"{fingerprint}.json"
-    return Cached(**json.loads(path.read_bytes())) if path.exists() else None
-
-
-def keep_validation(fingerprint: str, validation: Cached) -> None:
-    with replacing(home() / "validations-v1" / f"{fingerprint}.json") as draft:
-        draft.write_text(json.dumps(asdict(validation), indent=2))

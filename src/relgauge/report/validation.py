@@ -1,18 +1,37 @@
 """A validation as tables of text, which the terminal and the page both show."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from relgauge.common.numbers import counted
 from relgauge.common.result import as_text
 from relgauge.common.text import paragraph, table
-from relgauge.validation.results import Agreement, Error, JudgeAgreement, Validations
+from relgauge.validation.results import Agreement, Error, JudgeAgreement, PairedTest, Validations
 
 PAPER = "Paper: Qwen3-VL-4B, US"
-# Tables 1 and 2 of the paper. They are of its own data, so they give a sense of scale and are not a bar.
-_PAPER_PAIRS = ["", "82.9%", "94.2%", "0.507", "", ""]
+# Tables 1 and 2 of the paper. They are of its own data, so they give a sense of scale and are not a threshold.
+_PAPER_PAIRS = ["", "82.9%", "94.2%", "0.507", "", "", ""]
 _PAPER_QUERIES = ["", "0.534", "0.668", "+0.021 [-0.011, +0.073]", "+0.000 [-0.013, +0.013]", ""]
+_PAIR_HEADS = ["Pairs", "Exact", "Within one", "QWK"]
+_QUERY_HEADS = ["Queries", "Tau", "Rho", "Error [P10, P90]", "Paired error [P10, P90]", "Slope"]
 _WORST_SHOWN = 3
+
+_WITHIN = (
+    "A verdict compares results of the same query, so these figures subtract each query's mean first. The slope is how "
+    "far people's grade moves when the judge's moves by 1, and the residual is what that leaves unexplained, in grades "
+    "from 1 to 5. Under each figure is its 95% confidence interval, from a bootstrap of queries."
+)
+_PAIRS = (
+    "QWK is agreement beyond chance: 1 is perfect, and a judge that ignores the pair scores 0. Recall is the share of "
+    "irrelevant results (people's lowest level) that the judge also gave that level. Calibration is the mean gap "
+    "between a score and people's labels for such pairs. The paper's figures are of its own data."
+)
+_QUERIES = (
+    "Tau and rho compare the order of the lists' scores. An error is the judge's score less people's, and a paired "
+    "error is that of treatment less control. The slope is how far the judge's delta moves when people's moves by 1."
+)
+_TESTS = "The first judge's figure less the second's, on the pairs that both labelled. A lower RMSE is better."
 
 
 class Cell(NamedTuple):
@@ -24,45 +43,58 @@ class Table(NamedTuple):
     title: str
     heads: list[str]
     rows: list[list[Cell]]
-    beside: list[list[str]]  # rows to compare with, which are no judge's
+    beside: Sequence[list[str]] = ()  # rows to compare with, which are no judge's
+    explanation: str = ""
 
 
 def tables(result: Validations) -> Iterator[Table]:
-    raters = []
-    if found := result.raters:
-        shares = (_figure(value, ".1%") for value in (found.accuracy, found.within_one))
-        raters = [["One rater and another", f"{found.pairs:,}", *shares, _figure(found.qwk, ".3f"), "", ""]]
-    yield Table(
-        "Pair by pair",
-        ["Judge", "Pairs", "Exact", "Within one", "QWK", "Calibration", "Pairs/s"],
-        [
-            [Cell(judge.name), *_of_pairs(judge), Cell(f"{judge.calibration_error:.2f}"), Cell(_speed(judge))]
-            for judge in result.judges
-        ],
-        [*raters, [PAPER, *_PAPER_PAIRS]],
-    )
+    heads = ["Judge", "Correlation", "Slope", "Residual SD", "Pairs/s"]
+    rows = [[Cell(judge.name), *_within_queries(judge), Cell(_speed(judge))] for judge in result.judges]
+    yield Table("Within queries", heads, rows, (), _WITHIN)
+
+    beside = [[PAPER, *_PAPER_PAIRS]]
+    if raters := result.raters:
+        figures = _figure(raters.accuracy, ".1%"), _figure(raters.within_one, ".1%"), _figure(raters.qwk, ".3f")
+        beside.insert(0, ["One rater and another", f"{raters.pairs:,}", *figures, "", "", ""])
+    rows = [[Cell(judge.name), *_of_pairs(judge), *_errors(judge)] for judge in result.judges]
+    yield Table("Pair by pair", ["Judge", *_PAIR_HEADS, "RMSE", "Recall", "Calibration"], rows, beside, _PAIRS)
+
     if result.k:
-        heads = ["Queries", "Tau", "Rho", "Error [P10, P90]", "Paired error [P10, P90]", "Slope"]
         rows = [[Cell(judge.name), *_of_queries(judge)] for judge in result.judges]
-        yield Table(f"Query by query, in sDCG@{result.k}", ["Judge", *heads], rows, [[PAPER, *_PAPER_QUERIES]])
+        title = f"Query by query, in sDCG@{result.k}"
+        yield Table(title, ["Judge", *_QUERY_HEADS], rows, [[PAPER, *_PAPER_QUERIES]], _QUERIES)
+    if result.paired_tests:
+        heads = ["First judge", "Second judge", "Correlation", "QWK", "RMSE", "Better"]
+        yield Table("Paired tests", heads, list(map(_of_test, result.paired_tests)), (), _TESTS)
 
 
 def segment_tables(result: Validations, judge: JudgeAgreement) -> Iterator[Table]:
-    names = [Cell(f"{group.dimension}: {group.name}") for group in judge.segments]
-    if names:
-        rows = [[name, *_of_pairs(group)] for name, group in zip(names, judge.segments, strict=True)]
-        yield Table("By segment, pair by pair", ["Segment", "Pairs", "Exact", "Within one", "QWK"], rows, [])
-    if names and result.k:
-        rows = [[name, *_of_queries(group)] for name, group in zip(names, judge.segments, strict=True)]
-        yield Table("By segment, query by query", ["Segment", *list(tables(result))[1].heads[1:]], rows, [])
+    named = [(Cell(f"{segment.dimension}: {segment.name}"), segment) for segment in judge.segments]
+    if named:
+        rows = [[name, *_of_pairs(segment), _within_queries(segment)[0]] for name, segment in named]
+        yield Table("By segment, pair by pair", ["Segment", *_PAIR_HEADS, "Correlation"], rows)
+    if named and result.k:
+        rows = [[name, *_of_queries(segment)] for name, segment in named]
+        yield Table("By segment, query by query", ["Segment", *_QUERY_HEADS], rows)
+
+
+def allowance(judge: JudgeAgreement) -> str:
+    if judge.judge_error is None:
+        return ""
+    return (
+        f"With this validation, compare multiplies the judge's differences by {max(judge.within_slope or 0, 0):.2f} "
+        f"and allows for a systematic error of {judge.judge_error:.2f} grades."
+    )
 
 
 def remarks(judge: JudgeAgreement) -> list[str]:
     said = [f"{counted(count, 'pair')} left out: {reason}." for reason, count in judge.left_out.items()]
     if judge.human_delta is not None:
         said.append(f"The mean delta is {judge.human_delta:+.4f} by people, and {judge.judge_delta:+.4f} by the judge.")
-    in_groups = [f"{group.dimension} {group.name}: {note}" for group in judge.segments for note in group.notes]
-    return [*said, *judge.notes, *in_groups]
+    in_segments = [
+        f"{segment.dimension} {segment.name}: {note}" for segment in judge.segments for note in segment.notes
+    ]
+    return [*said, *judge.notes, *in_segments]
 
 
 def opening(result: Validations) -> str:
@@ -84,22 +116,31 @@ def summary(result: Validations) -> str:
         ]
         parts += [f"{judge.name}\n" + table([["judge", *levels], *counts]), *map(_plain, segment_tables(result, judge))]
         parts.append(_bullets([*remarks(judge), *worst]))
-    parts += [_bullets(result.notes), *(paragraph(f"{judge.name}: {judge.statement}") for judge in result.judges)]
-    parts.append(f"Report: {result.out}" if result.out else "Add --out FILE.html for charts, intervals and pictures.")
+    parts.append(_bullets(result.notes))
+    parts += [paragraph(f"{judge.name}: {judge.statement} {allowance(judge)}") for judge in result.judges]
+    report = f"Report: {result.out}\n" if result.out else ""
+    if result.file:
+        parts.append(f"{report}Use it with: relgauge compare ... --validation {shlex.quote(result.file)}")
+    else:
+        parts.append(f"{report}Add --out FOLDER for a report and the file that `compare --validation` takes.")
     return "\n\n".join(filter(None, parts))
 
 
 def _plain(figures: Table) -> str:
-    """The terminal has room for the intervals of the two figures that decide."""
+    """The terminal has room for the intervals of a few figures only."""
+    with_interval = ("Correlation",) if "Better" in figures.heads else ("Correlation", "QWK", "Slope")
     rows = [
         [
-            f"{cell.value} ({cell.interval})" if cell.interval and head in ("QWK", "Slope") else cell.value
+            f"{cell.value} ({cell.interval})" if cell.interval and head in with_interval else _shortened(cell.value)
             for head, cell in zip(figures.heads, row, strict=True)
         ]
         for row in figures.rows
     ]
-    rows = [[name if len(name) <= 32 else f"...{name[-29:]}", *rest] for name, *rest in rows]
     return f"{figures.title}\n" + table([figures.heads, *rows, *figures.beside])
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= 32 else f"...{text[-29:]}"
 
 
 def _bullets(notes: Sequence[str]) -> str:
@@ -109,6 +150,27 @@ def _bullets(notes: Sequence[str]) -> str:
 def _of_pairs(found: Agreement) -> list[Cell]:
     shares = (_cell(found, name, ".1%") for name in ("accuracy", "within_one"))
     return [Cell(f"{found.pairs:,}"), *shares, _cell(found, "qwk", ".3f")]
+
+
+def _within_queries(found: Agreement) -> list[Cell]:
+    return [_cell(found, name, ".2f") for name in ("within_correlation", "within_slope", "residual_sd")]
+
+
+def _errors(judge: JudgeAgreement) -> list[Cell]:
+    return [
+        _cell(judge, "rmse", ".2f"),
+        _cell(judge, "irrelevant_recall", ".0%"),
+        Cell(f"{judge.calibration_error:.2f}"),
+    ]
+
+
+def _of_test(test: PairedTest) -> list[Cell]:
+    differences = [
+        Cell(_figure(each.value, "+.2f"), "" if each.ci_low is None else f"{each.ci_low:+.2f} to {each.ci_high:+.2f}")
+        for each in (test.within_correlation, test.qwk, test.rmse)
+    ]
+    better = "first" if test.better == test.first else "second" if test.better else "too close"
+    return [Cell(test.first), Cell(test.second), *differences, Cell(better)]
 
 
 def _of_queries(found: Agreement) -> list[Cell]:

@@ -1,4 +1,8 @@
-"""How far two sets of labels agree. A figure that the labels cannot define is None, never NaN."""
+"""How well a judge's labels agree with people's, with bootstrap confidence intervals that resample queries.
+
+Most figures are functions of sums over queries. So each query is reduced to one row of sums, and a whole bootstrap is
+one matrix product. Inside this module an undefined figure is NaN; callers get None.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -7,71 +11,97 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
-from relgauge.stats.arrays import ZERO, Floats, Indices
+from relgauge.stats.arrays import ZERO, Floats, Indices, sum_by
 
-FEWEST_QUERIES = 10  # with fewer, resampling says too little to give an interval
-_RESAMPLES = 200, 1000
-_RESAMPLED_QUERIES = 400_000  # in all, between those two bounds
-_RANKED_QUERIES = 500
-_FEW_VALUES = 160  # up to here, comparing every two is quicker than one call of SciPy
-_RANGES = {"accuracy": (0, 1), "within_one": (0, 1), "qwk": (-1, 1), "kendall_tau": (-1, 1), "spearman_rho": (-1, 1)}
+MIN_QUERIES = 10  # with fewer, a bootstrap gives no usable interval
+_RESAMPLES = 1000
+_MAX_BLOCKS = 500  # more queries than this are resampled in random blocks
+_RANK_RESAMPLES, _MAX_RANKED_QUERIES = 400, 200
+_FEW_LEVELS = 16  # up to here, counting Kendall's tau level by level is several times quicker than SciPy
+_SHARES = ("accuracy", "within_one", "irrelevant_recall", "irrelevant_precision")
+_CORRELATIONS = ("qwk", "within_correlation", "kendall_tau", "spearman_rho")
+_RANGES = dict.fromkeys(_SHARES, (0.0, 1.0)) | dict.fromkeys(_CORRELATIONS, (-1.0, 1.0)) | {"rmse": (0.0, np.inf)}
 
 Figures = dict[str, float | None]
 Intervals = dict[str, tuple[float, float]]
+Statistics = Callable[[Floats], dict[str, Floats]]
+"""From sums (the last axis) to figures by name."""
 
 
-class QueryScores(NamedTuple):
-    """A row a query: the sDCG of control, that of treatment, and their difference. NaN where a label is missing."""
+class Ratings(NamedTuple):
+    """For each pair: a grade from 1 to 5, and its level on people's scale, counted from 0."""
 
-    human: Floats
-    judged: Floats
+    grade: Floats
+    level: Indices
 
-
-def qwk(human: ArrayLike, judged: ArrayLike, counts: ArrayLike | None = None) -> float | None:
-    """Cohen's kappa with quadratic weights. When people gave one label throughout, every judge would score 0."""
-    human, judged = np.asarray(human, float), np.asarray(judged, float)
-    counts = np.ones(len(human)) if counts is None else np.asarray(counts, float)
-    if not _varies(human[counts > 0]):
-        return None
-    shares = counts / counts.sum()
-    by_chance = shares @ (human**2 + judged**2) - 2 * (shares @ human) * (shares @ judged)
-    return float(1 - shares @ (human - judged) ** 2 / by_chance)
-
-
-def tau_c(human: ArrayLike, judged: ArrayLike) -> float | None:
-    """Stuart's form of Kendall's tau, for a few levels against a fine score."""
-    return _kendall(human, judged, "c")
-
-
-def spearman(human: ArrayLike, judged: ArrayLike) -> float | None:
-    if not (_varies(human) and _varies(judged)):
-        return None
-    ours, theirs = _centred_ranks(human), _centred_ranks(judged)
-    return float(np.clip(ours @ theirs / np.sqrt((ours @ ours) * (theirs @ theirs)), -1, 1))
-
-
-def _centred_ranks(values: ArrayLike) -> Floats:
-    _, groups, sizes = np.unique(values, return_inverse=True, return_counts=True)
-    return (sizes.cumsum() - (sizes + len(groups)) / 2)[groups]
+    def of(self, rows: np.ndarray) -> "Ratings":
+        return Ratings(self.grade[rows], self.level[rows])
 
 
 def confusions(query: Indices, human: Indices, judged: Indices, levels: int) -> Floats:
-    """[query, people's level, the judge's level]: the pairs of each query that has any."""
-    queries, query = np.unique(query, return_inverse=True)
-    cells = np.bincount((query * levels + human) * levels + judged, minlength=len(queries) * levels**2)
+    """Counts of pairs, indexed by query, people's level and the judge's level."""
+    cells = np.bincount((query * levels + human) * levels + judged, minlength=(query.max(initial=0) + 1) * levels**2)
     return cells.reshape(-1, levels, levels).astype(float)
 
 
-def pair_figures(confusion: Floats) -> Figures:
-    (human, judged), counts = np.indices(confusion.shape).reshape(2, -1), confusion.ravel()
-    if not counts.any():
-        return dict.fromkeys(("accuracy", "within_one", "qwk"))
-    apart = abs(human - judged)
-    return {
-        "accuracy": float(counts[apart == 0].sum() / counts.sum()),
-        "within_one": float(counts[apart <= 1].sum() / counts.sum()),
-        "qwk": qwk(human, judged, counts),
+def pair_sums(query: Indices, human: Ratings, judged: Ratings, levels: int, queries: int) -> Floats:
+    """A row for each query, which `pair_statistics` takes. The first column counts its pairs."""
+    cells = confusions(query, human.level, judged.level, levels).reshape(-1, levels**2)
+    of_levels = np.pad(cells, ((0, queries - len(cells)), (0, 0))) @ _level_terms(levels)
+    pairs = of_levels[:, 0]
+    x, y = (side.grade - (sum_by(query, side.grade, queries) / np.maximum(pairs, 1))[query] for side in (judged, human))
+    terms = ((judged.grade - human.grade) ** 2, x * x, x * y, y * y)
+    return np.column_stack([of_levels, *(sum_by(query, term, queries) for term in terms), np.maximum(pairs - 1, 0)])
+
+
+def pair_statistics(sums: Floats) -> dict[str, Floats]:
+    """The figures named `within` compare results of the same query, as a comparison of two rankers does."""
+    squared_error, xx, xy, yy, df = np.moveaxis(sums[..., -5:], -1, 0)
+    # A judge that gives all of a query's results one grade explains nothing, which is a slope of 0.
+    slope = np.where(yy > ZERO, np.nan_to_num(_ratio(xy, xx * (xx > ZERO))), np.nan)
+    return _level_statistics(sums[..., :-5]) | {
+        "rmse": np.sqrt(_ratio(squared_error, sums[..., 0])),
+        "within_correlation": (slope * np.sqrt(_ratio(xx, yy))).clip(-1, 1),
+        "within_slope": slope,
+        "residual_sd": np.sqrt(_ratio(np.maximum(yy - slope * xy, 0), df - 1)),
     }
+
+
+def _level_terms(levels: int) -> Floats:
+    """What one pair in each cell of the confusion matrix adds to the sums."""
+    human, judged = np.indices((levels, levels)).reshape(2, -1)
+    gap, lowest = abs(human - judged), (human == 0, judged == 0, human + judged == 0)
+    return np.column_stack([gap >= 0, gap == 0, gap <= 1, human, judged, human**2, judged**2, gap**2, *lowest]) * 1.0
+
+
+def _level_statistics(sums: Floats) -> dict[str, Floats]:
+    pairs, exact, near, *moments, irrelevant, flagged, caught = np.moveaxis(sums, -1, 0)
+    return {
+        "accuracy": _ratio(exact, pairs),
+        "within_one": _ratio(near, pairs),
+        "qwk": _qwk(*(_ratio(moment, pairs) for moment in moments)),
+        "irrelevant_recall": _ratio(caught, irrelevant),
+        "irrelevant_precision": _ratio(caught, flagged),
+    }
+
+
+def _qwk(human: Floats, judged: Floats, human_square: Floats, judged_square: Floats, gap_square: Floats) -> Floats:
+    """From means. It is undefined if people gave one label throughout, since every judge would then score 0."""
+    by_chance = human_square + judged_square - 2 * human * judged
+    return np.where(human_square - human**2 > ZERO, 1 - _ratio(gap_square, by_chance), np.nan)
+
+
+def qwk(human: ArrayLike, judged: ArrayLike) -> float | None:
+    """Cohen's kappa with quadratic weights."""
+    human, judged = np.asarray(human, float), np.asarray(judged, float)
+    terms = np.array([human, judged, human**2, judged**2, (human - judged) ** 2])
+    return float(_qwk(*terms.mean(axis=1))) if _varies(human) else None
+
+
+def pair_figures(confusion: Floats) -> Figures:
+    """accuracy, within_one and qwk of one confusion matrix."""
+    figures = _defined(_level_statistics(confusion.ravel() @ _level_terms(len(confusion))))
+    return {name: figures[name] for name in ("accuracy", "within_one", "qwk")}
 
 
 def among_raters(votes: Floats) -> Floats:
@@ -81,90 +111,131 @@ def among_raters(votes: Floats) -> Floats:
     return weighted.T @ votes[raters > 1] - np.diag(weighted.sum(axis=0))
 
 
-def known_scores(scores: QueryScores, columns: slice) -> tuple[Floats, Floats]:
-    """People's and the judge's values in these columns, where both are known. Rounding keeps ties as ties."""
-    human, judged = (side[:, columns].ravel().round(12) for side in scores)
-    known = np.isfinite(human) & np.isfinite(judged)
-    return human[known], judged[known]
-
-
-LEVELS, DELTAS = slice(2), slice(2, 3)
-
-
-def query_figures(scores: QueryScores) -> Figures:
-    return _rank_figures(scores) | _mean_figures(_terms(scores).sum(axis=0))
-
-
-def query_intervals(scores: QueryScores, rng: np.random.Generator) -> Intervals:
-    """Ranking is slow, so a large draw is ranked in part, and the part's deviation shrunk to the whole's."""
-    queries, terms, whole = len(scores.human), _terms(scores), _rank_figures(scores)
-    shrink = np.sqrt(min(1, _RANKED_QUERIES / max(queries, 1)))
-
-    def of_drawn(drawn: Indices) -> Figures:
-        ranks = _rank_figures(QueryScores(*(side[drawn[:_RANKED_QUERIES]] for side in scores)))
-        for name, value in ranks.items():
-            ranks[name] = None if value is None or (own := whole[name]) is None else own + shrink * (value - own)
-        return ranks | _mean_figures(np.bincount(drawn, minlength=queries) @ terms)
-
-    return resample(of_drawn, whole | _mean_figures(terms.sum(axis=0)), queries, rng)
-
-
-def _rank_figures(scores: QueryScores) -> Figures:
-    human, judged = known_scores(scores, LEVELS)
-    return {"kendall_tau": _kendall(human, judged, "b"), "spearman_rho": spearman(human, judged)}
-
-
-def _terms(scores: QueryScores) -> Floats:
-    """For each query, what `_mean_figures` needs the sums of."""
-    known = np.isfinite(scores.human + scores.judged)
-    human, judged = (np.where(known, side, 0).round(12) for side in scores)
+def list_sums(human: Floats, judged: Floats) -> Floats:
+    """A row for each query, from its sDCG in control, its sDCG in treatment and their delta (NaN where unknown)."""
+    known = np.isfinite(human + judged)
+    human, judged = (np.where(known, side, 0).round(12) for side in (human, judged))
     errors, paired = judged - human, known[:, 2]
-    moved = paired * (human[:, 2] - (np.median(human[paired, 2]) if paired.any() else 0))
-    lists = known[:, LEVELS].sum(axis=1), errors[:, LEVELS].sum(axis=1)
-    return np.column_stack([*lists, paired, errors[:, 2], moved, moved**2, judged[:, 2], moved * judged[:, 2]])
+    centred = paired * (human[:, 2] - (np.median(human[paired, 2]) if paired.any() else 0))
+    lists = known[:, :2].sum(axis=1), errors[:, :2].sum(axis=1)
+    return np.column_stack([*lists, paired, errors[:, 2], centred, centred**2, judged[:, 2], centred * judged[:, 2]])
 
 
-def _mean_figures(sums: Floats) -> Figures:
-    lists, error, deltas, paired_error, human, squares, judged, products = sums.tolist()
-    spread = squares - human**2 / deltas if deltas else 0
+def list_statistics(sums: Floats) -> dict[str, Floats]:
+    lists, error, deltas, paired_error, human, squares, judged, products = np.moveaxis(sums, -1, 0)
+    variation = squares - _ratio(human**2, deltas)
     return {
-        "query_error": error / lists if lists else None,
-        "paired_error": paired_error / deltas if deltas else None,
-        "slope": (products - human * judged / deltas) / spread if spread > max(ZERO * squares, ZERO**2) else None,
+        "query_error": _ratio(error, lists),
+        "paired_error": _ratio(paired_error, deltas),
+        "slope": _ratio(products - _ratio(human * judged, deltas), variation * (variation > ZERO * squares)),
     }
 
 
-def resample(
-    figures: Callable[[Indices], Figures], whole: Figures, queries: int, rng: np.random.Generator
-) -> Intervals:
-    """95% intervals from drawing queries again. `figures` is given the numbers of the queries drawn.
+def bootstrap(statistics: Statistics, sums: Floats, rng: np.random.Generator) -> tuple[Figures, Intervals]:
+    """The figures of all the rows of `sums` together, and their 95% confidence intervals."""
+    whole = _defined(statistics(sums.sum(axis=0)))
+    if len(sums) < MIN_QUERIES:
+        return whole, {}
+    if len(sums) > _MAX_BLOCKS:
+        block = rng.permutation(len(sums)) % _MAX_BLOCKS
+        sums = np.column_stack([sum_by(block, column, _MAX_BLOCKS) for column in sums.T])
+    return whole, _intervals(whole, statistics(_times_drawn(len(sums), _RESAMPLES, rng) @ sums), len(sums))
 
-    The percentile interval alone is too narrow for few queries, so it is joined with Student's on the same spread.
+
+def bootstrap_ranks(human: Floats, judged: Floats, rng: np.random.Generator) -> tuple[Figures, Intervals]:
+    """Kendall's tau-b and Spearman's rho of [query, list] scores, with intervals. NaN is an unknown score.
+
+    Many queries are resampled through a random subset, whose deviations are scaled down to the size of the whole.
     """
-    if queries < FEWEST_QUERIES:
-        return {}
-    times = int(np.clip(_RESAMPLED_QUERIES // queries, *_RESAMPLES))
-    drawn = np.array([list(figures(rng.integers(queries, size=queries)).values()) for _ in range(times)], float)
+    query, known = np.indices(human.shape)[0], np.isfinite(human + judged)
+    query, human, judged, queries = query[known], human[known].round(12), judged[known].round(12), len(human)
+    whole = {"kendall_tau": _kendall_b(human, judged), "spearman_rho": spearman(human, judged)}
+    if queries < MIN_QUERIES or whole["kendall_tau"] is None:
+        return whole, {}
+    size, query = min(queries, _MAX_RANKED_QUERIES), rng.permutation(queries)[query]
+    subset = query < size
+    weights = np.vstack([np.ones(size), _times_drawn(size, _RANK_RESAMPLES, rng)])[:, query[subset]]
+    resampled = {
+        name: (whole[name] or 0.0) + (values[1:] - values[0]) * np.sqrt(size / queries)
+        for name, values in _weighted_rank_statistics(human[subset], judged[subset], weights).items()
+    }
+    return whole, _intervals(whole, resampled, queries)
+
+
+def _weighted_rank_statistics(human: Floats, judged: Floats, weights: Floats) -> dict[str, Floats]:
+    """Both correlations for each row of `weights`, which says how often each value is counted."""
+    signs = [np.sign(np.subtract.outer(side, side)).astype(np.float32) for side in (human, judged)]
+    weights = weights.astype(np.float32)
+    ranks = [weights @ sign for sign in signs]
+    products = (0, 1), (0, 0), (1, 1)
+    tau = [((weights @ (signs[one] * signs[other])) * weights).sum(axis=1) for one, other in products]
+    rho = [(weights * ranks[one] * ranks[other]).sum(axis=1) for one, other in products]
+    return {name: _ratio(xy, np.sqrt(xx * yy)) for name, (xy, xx, yy) in (("kendall_tau", tau), ("spearman_rho", rho))}
+
+
+def _times_drawn(rows: int, resamples: int, rng: np.random.Generator) -> Floats:
+    drawn = rng.integers(rows, size=(resamples, rows)) + rows * np.arange(resamples)[:, None]
+    return np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape).astype(float)
+
+
+def _intervals(whole: Figures, resampled: dict[str, Floats], rows: int) -> Intervals:
+    """The percentile interval is too narrow for few queries, so it is widened to cover Student's interval as well."""
     intervals = {}
-    for (name, value), values in zip(whole.items(), drawn.T, strict=True):
-        if value is None or np.isnan(values).mean() > 0.025:  # it then rests on three queries or so
+    for name, value in whole.items():
+        values = resampled[name][np.isfinite(resampled[name])]
+        if value is None or len(values) < 0.975 * len(resampled[name]):  # it then rests on three queries or so
             continue
-        reach = stdtrit(queries - 1, 0.975) * np.nanstd(values) * np.sqrt(queries / (queries - 3))
-        low, high = np.nanquantile(values, [0.025, 0.975])
-        least, most = _RANGES.get(name, (-np.inf, np.inf))
-        intervals[name] = float(max(min(low, value - reach), least)), float(min(max(high, value + reach), most))
+        half_width = stdtrit(rows - 1, 0.975) * values.std() * np.sqrt(rows / (rows - 3))
+        low, high = np.quantile(values, [0.025, 0.975])
+        ends = np.clip([min(low, value - half_width), max(high, value + half_width)], *_RANGES.get(name, (None, None)))
+        intervals[name] = float(ends[0]), float(ends[1])
     return intervals
 
 
-def _kendall(human: ArrayLike, judged: ArrayLike, variant: str) -> float | None:
+def spearman(human: ArrayLike, judged: ArrayLike) -> float | None:
     if not (_varies(human) and _varies(judged)):
         return None
-    if variant == "b" and np.size(human) <= _FEW_VALUES:
-        ours, theirs = (np.sign(np.subtract.outer(side, side, dtype=float)).ravel() for side in (human, judged))
-        return float(ours @ theirs / np.sqrt((ours @ ours) * (theirs @ theirs)))
+    sides = (np.unique(side, return_inverse=True, return_counts=True) for side in (human, judged))
+    x, y = ((sizes.cumsum() - (sizes + len(value)) / 2)[value] for _, value, sizes in sides)
+    return float(np.clip(x @ y / np.sqrt((x @ x) * (y @ y)), -1, 1))
+
+
+def tau_c(human: ArrayLike, judged: ArrayLike) -> float | None:
+    """Stuart's form of Kendall's tau, for a few levels against a fine score."""
+    if not (_varies(human) and _varies(judged)):
+        return None
+    human, judged, levels = np.asarray(human), np.asarray(judged), np.unique(human)
+    if len(levels) > _FEW_LEVELS:
+        from scipy.stats import kendalltau
+
+        return float(kendalltau(human, judged, variant="c")[0])
+    # Concordant less discordant pairs: each level's scores against the sorted scores of all the levels below it.
+    below, balance = judged[:0], 0
+    for level in levels:
+        scores = np.sort(judged[human == level])
+        balance += int((below.searchsorted(scores, "left") + below.searchsorted(scores, "right") - len(below)).sum())
+        below = np.sort(np.concatenate([below, scores]))
+    classes = min(len(levels), 1 + int(np.count_nonzero(np.diff(below))))
+    return 2 * balance / (len(human) ** 2 * (classes - 1) / classes)
+
+
+def _kendall_b(human: Floats, judged: Floats) -> float | None:
+    if not (_varies(human) and _varies(judged)):
+        return None
+    if len(human) <= 2 * _MAX_RANKED_QUERIES:  # quicker than importing scipy.stats
+        x, y = (np.sign(np.subtract.outer(side, side)).ravel() for side in (human, judged))
+        return float(x @ y / np.sqrt((x @ x) * (y @ y)))
     from scipy.stats import kendalltau
 
-    return float(kendalltau(human, judged, variant=variant, method="asymptotic" if np.size(human) > 2 else "exact")[0])
+    return float(kendalltau(human, judged)[0])
+
+
+def _ratio(numerator: Floats, denominator: Floats) -> Floats:
+    return numerator / np.where(denominator > ZERO**2, denominator, np.nan)
+
+
+def _defined(figures: dict[str, Floats]) -> Figures:
+    return {name: float(value) if np.isfinite(value) else None for name, value in figures.items()}
 
 
 def _varies(values: ArrayLike) -> bool:

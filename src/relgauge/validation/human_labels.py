@@ -1,80 +1,59 @@
-"""People's labels, one row a pair, and the groups that their queries fall into."""
+"""People's labels, merged to one row for each pair."""
 
-from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 import polars as pl
 
 from relgauge.common.errors import InputError
-from relgauge.experiment.alignment import query_keys, refuse_two_markets, require_overlap
-from relgauge.experiment.build import NO_SEGMENT
+from relgauge.experiment.alignment import query_keys
 from relgauge.experiment.experiment import indices
 from relgauge.judges.stretch import nearest_level
-from relgauge.stats.agreement import among_raters, pair_figures
-from relgauge.stats.arrays import Floats, Indices, Mask
-from relgauge.stats.popularity import CLASSES
+from relgauge.stats.agreement import Ratings, among_raters, pair_figures
+from relgauge.stats.arrays import Floats, Indices, sum_by
 from relgauge.tables.labels import Scale
 from relgauge.training.examples import count_levels
 from relgauge.validation.results import Raters
 
-MAX_SEGMENTS = 50
-
 
 class HumanLabels:
-    """`pairs` has query, [market], item_id, label (the raters' mean grade), level (their median) and query_no."""
+    """`queries` has query and perhaps market. `pairs` has query_no, which is a row of `queries`, and item_id."""
 
-    def __init__(self, ratings: pl.DataFrame, scale: Scale, name: str) -> None:
-        """`ratings` are grades from 1 to 5."""
-        if ratings.is_empty():
+    def __init__(self, labels: pl.DataFrame, scale: Scale, name: str) -> None:
+        """`labels` has a row for each rater of each pair, with grades from 1 to 5."""
+        if labels.is_empty():
             raise InputError(f"{name} has no label")
-        self.scale, self.name, self.levels, self.keys = scale, name, count_levels(scale), query_keys(ratings)
-        self._ratings = ratings.with_columns(level=self.level_of(ratings["label"].to_numpy()))
-        self.pairs = (
-            self._ratings.group_by(*self.keys, "item_id")
-            .agg(pl.mean("label"), pl.col("level").quantile(0.5, "lower").cast(pl.Int64), votes="level")
-            .sort(*self.keys, "item_id")
-            .with_columns(query_no=pl.struct(self.keys).rle_id())
-        )
-        self.level, self.query = indices(self.pairs["level"]), indices(self.pairs["query_no"])
+        self.scale, self.name, self.levels, keys = scale, name, count_levels(scale), query_keys(labels)
+        self.queries = labels.select(keys).unique().sort(keys)
+        labels = labels.join(self.queries.with_row_index("query_no"), on=keys, nulls_equal=True)
+        labels = labels.select("query_no", "item_id", "label").sort(pl.all())
+        self._pair = indices(labels.select(pl.struct("query_no", "item_id").rle_id()).to_series())
+        self.given: Floats = labels["label"].to_numpy()
+
+        raters = np.bincount(self._pair)
+        first = raters.cumsum() - raters
+        self.pairs = labels.drop("label")[first]
+        self.query = indices(self.pairs["query_no"])
+        self.median: Floats = self.given[first + (raters - 1) // 2]
+        self.ratings = Ratings(sum_by(self._pair, self.given, 0) / raters, self.level_of(self.median))
+
+    @cached_property
+    def named_pairs(self) -> pl.DataFrame:
+        """query, [market], item_id."""
+        return self.queries[self.query].with_columns(self.pairs["item_id"])
 
     def level_of(self, grades: Floats) -> Indices:
         """The level of people's scale, from 0, that is nearest each grade."""
         return nearest_level(grades, self.levels)
 
-    @cached_property
-    def level_values(self) -> list[float]:
-        return np.linspace(self.scale.low, self.scale.high, self.levels).tolist()
+    def count_fractional(self, grades: Floats) -> int:
+        """How many of these grades lie between two levels."""
+        places = (grades - 1) / 4 * (self.levels - 1)
+        return int(np.count_nonzero(np.abs(places - places.round()) > 1e-6))
 
     def raters(self) -> Raters | None:
-        several = self.pairs.filter(pl.col("votes").list.len() > 1)
-        if several.is_empty():
+        if len(self._pair) == len(self.query):
             return None
-        votes = np.column_stack([several["votes"].list.count_matches(level) for level in range(self.levels)])
-        return Raters(several.height, **pair_figures(among_raters(votes.astype(float))))
-
-    def find(self, table: pl.DataFrame, name: str, *also: str) -> pl.DataFrame:
-        """A row of `table` for each pair: that of its query, and of its item if `also` is item_id. Nulls if none."""
-        if "market" in table.columns and "market" not in self.keys:
-            refuse_two_markets(table, name, self.name, *also)
-        keys = [*query_keys(self.pairs, table), *also]
-        ours, theirs = self.pairs.select(keys), table.unique(keys, keep="first")
-        shared = theirs.join(ours, on=keys, how="semi", nulls_equal=True).height
-        require_overlap(shared, "pairs" if also else "queries", {"people's labels": ours.unique(), name: theirs})
-        return ours.join(theirs, on=keys, how="left", nulls_equal=True, maintain_order="left").drop(keys)
-
-    def dimensions(self, tables: dict[str, pl.DataFrame]) -> pl.DataFrame:
-        """A row a pair, and a column for its market and for each other column of these tables of queries."""
-        found = [column for name, table in tables.items() for column in self.find(table, name)]
-        own = self.pairs.select(self.keys[1:])
-        named = {column.name: column.fill_null("").replace("", NO_SEGMENT) for column in (*own, *found)}
-        return pl.DataFrame(named)
-
-
-def groups(dimensions: pl.DataFrame) -> Iterator[tuple[str, str, Mask]]:
-    """Each dimension's name, each of its values, and the pairs that have it."""
-    for column in dimensions:
-        names = column.unique().sort().to_list()
-        if 1 < len(names) <= MAX_SEGMENTS:
-            for name in sorted(names, key=lambda name: CLASSES.index(name) if name in CLASSES else len(CLASSES)):
-                yield column.name, name, (column == name).to_numpy()
+        cells = self._pair * self.levels + self.level_of(self.given)
+        votes = np.bincount(cells, minlength=len(self.query) * self.levels).reshape(-1, self.levels).astype(float)
+        return Raters(int((votes.sum(axis=1) > 1).sum()), **pair_figures(among_raters(votes)))

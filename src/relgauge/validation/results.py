@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from relgauge.common.result import Result
+from relgauge.judges.validation import Fitness
 from relgauge.stats.agreement import Intervals
 
 
@@ -25,6 +26,12 @@ class Agreement:
     accuracy: float | None
     within_one: float | None
     qwk: float | None
+    rmse: float | None  # on people's scale
+    irrelevant_recall: float | None  # of the pairs that people gave the lowest level, the share that the judge did
+    irrelevant_precision: float | None
+    within_correlation: float | None  # Pearson's, after each query's mean is subtracted from both sides
+    within_slope: float | None  # of people's grades on the judge's, likewise
+    residual_sd: float | None  # of people's grades about that line, on the scale 1-5
     tau_c: float | None  # of the judge's score with people's label, over pairs
     pair_spearman: float | None
     # With arms:
@@ -33,7 +40,7 @@ class Agreement:
     spearman_rho: float | None
     query_error: Error | None
     paired_error: Error | None
-    slope: float | None
+    slope: float | None  # of the judge's deltas on people's
     human_delta: float | None
     judge_delta: float | None
     intervals: Intervals  # 95%, by the figure's name; an error's is that of its mean
@@ -65,8 +72,11 @@ class Disagreement:
 
 @dataclass(frozen=True)
 class JudgeAgreement(Agreement):
+    model: str | None  # identifies the model, so that `compare` can refuse another's validation; None for a table
+    fitness: Fitness
     fit_to_gate: bool
     statement: str
+    judge_error: float | None  # the systematic error that `compare` allows for; None leaves its default
     pairs_per_second: float | None
     left_out: dict[str, int]  # pairs, for each reason
     confusion: list[list[int]]  # a row for each of people's levels, a column for each of the judge's
@@ -74,6 +84,26 @@ class JudgeAgreement(Agreement):
     calibration_error: float  # the mean gap between a bin's two means
     worst: list[Disagreement]
     segments: list[SegmentAgreement]
+
+
+@dataclass(frozen=True)
+class Difference:
+    """The first judge's figure less the second's, with its 95% confidence interval."""
+
+    value: float | None
+    ci_low: float | None
+    ci_high: float | None
+
+
+@dataclass(frozen=True)
+class PairedTest:
+    first: str
+    second: str
+    pairs: int  # that both labelled
+    better: str | None  # by the correlation within queries, or by QWK if that is unknown; None if too close to call
+    within_correlation: Difference
+    qwk: Difference
+    rmse: Difference
 
 
 @dataclass(frozen=True)
@@ -94,9 +124,13 @@ class Validations(Result):
     pairs: int
     queries: int
     k: int | None  # None without arms
+    use: str
+    passed: bool  # what --gate asks: every judge is fit
     raters: Raters | None
     judges: list[JudgeAgreement]
+    paired_tests: list[PairedTest]
     notes: list[str]
     seed: int
-    out: str | None
+    out: str | None  # the report
+    file: str | None  # the JSON that --validation takes
     per_query: pl.DataFrame | None = field(repr=False)  # with arms: each judge's sDCG beside people's
