@@ -28,7 +28,7 @@ print(relgauge.label(pairs_of(items, "hat 1"), items=items, judge=Toy(0.02).spec
 
 
 def start(program, *words):
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     return subprocess.Popen([sys.executable, "-c", program, *words], env=environment, **streams)
 
@@ -139,7 +139,7 @@ def test_an_unreachable_hub_gives_one_message(serve):
     program += "from relgauge.cli import main; sys.exit(main(['label', 'pairs.csv', '--items', 'pairs.csv']))"
     run = start(program)
     assert "the hub cannot be reached" in run.communicate()[1].splitlines()[-1]
-    assert run.returncode == 2
+    assert run.returncode == 4
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ from relgauge.cli import main
 from relgauge.common import http
 from relgauge.common.files import home
 from relgauge.judges.server import endpoint
-from relgauge.judges.server import judge as server
+from relgauge.judges.server import spec as server
 from relgauge.judges.server.prompt import ServerPrompt
 from relgauge.judges.vlm.prompt import ITEM_TOKENS
 from relgauge.judges.vlm.wording import GUIDELINE, Wording
@@ -206,7 +206,8 @@ def test_another_model_at_the_same_address_is_another_judge(judge):
         ((503, {}, SECRET.encode()), "is down, as it answered 503"),
         ((429, {"Retry-After": formatdate(time.time() + 7 * 86400, usegmt=True)}, b""), "a wait of 7 days"),
         ((500, {}, b"image input is not supported"), "trivial request.*image input is not supported"),
-        (reply("<think>"), "trivial request.*not a grade"),
+        (reply("<think>"), "trivial request.*used up its token limit"),
+        (reply("No"), "trivial request.*not a grade"),
     ],
 )
 def test_a_server_that_breaks_stops_the_run_with_one_message_and_its_labels_are_kept(

@@ -2,7 +2,9 @@
 
 import json
 import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from relgauge.common.errors import InputError
 from relgauge.images.fetching import is_url
@@ -18,8 +20,15 @@ def choose_judge(
     guideline: str | os.PathLike[str] | None = None,
     image_size: int | None = None,
     precision: str | None = None,
+    request_fields: Sequence[str] | Mapping[str, Any] = (),
+    offline: bool = False,
 ) -> JudgeSpec:
-    """`name` is "default", a hub id, a folder or a URL; from Python, also a judge of your own."""
+    """`name` is "default", a hub id, a folder or a URL; from Python, also a judge of your own.
+
+    With `offline`, no request is sent to a server judge.
+    """
+    if request_fields and not (isinstance(name, str) and is_url(name)):
+        raise InputError("--request-fields is for a judge behind a server: give --judge URL")
     if isinstance(name, JudgeSpec):
         return name
     name = os.fspath(name)
@@ -33,11 +42,11 @@ def choose_judge(
 
     text = None if guideline is None else read_guideline(Path(guideline))
     if is_url(name):
-        from relgauge.judges.server.judge import server_spec
+        from relgauge.judges.server.spec import server_spec
 
         if precision is not None:
             raise InputError("--precision is for a judge on this machine: a server's is set where it is started")
-        return server_spec(name, text, image_size)
+        return server_spec(name, text, image_size, request_fields, offline=offline)
     _require_vision(name, locate(name))
     from relgauge.judges.vlm.spec import vlm_spec
 

@@ -90,9 +90,11 @@ class StoreMaintenance(StoreFile):
         return [each for each in self.judges() if (date.today() - date.fromisoformat(each.last_used)).days > days]
 
     def drop(self, judges: list[StoredJudge]) -> int:
-        """Delete these judges' labels, and return how many there were."""
+        """Delete these judges' labels and reasons, and return how many labels there were."""
         chosen = "SELECT id FROM judges WHERE substr(fingerprint, 1, 12) = ?"
-        if self._write(f"DELETE FROM labels WHERE judge IN ({chosen})", [(judge.id,) for judge in judges]) > 0:
+        ids = [(judge.id,) for judge in judges]
+        self._write(f"DELETE FROM reasons WHERE judge IN ({chosen})", ids)
+        if self._write(f"DELETE FROM labels WHERE judge IN ({chosen})", ids) > 0:
             self.shrink()
         return sum(judge.labels for judge in judges)
 
@@ -133,6 +135,9 @@ class StoreMaintenance(StoreFile):
                 f"INSERT OR IGNORE INTO main.labels SELECT ?, pair, chances {step}", [(ours, theirs, after)]
             )
             [(after,)] = self._read(f"SELECT max(pair) FROM (SELECT pair {step})", theirs, after)
+        if self._read("SELECT 1 FROM other.sqlite_master WHERE name = 'reasons'"):  # a store from 0.2 has no such table
+            reasons = "SELECT ?, pair, grade, reason FROM other.reasons WHERE judge = ?"
+            self._write(f"INSERT OR IGNORE INTO main.reasons {reasons}", [(ours, theirs)])
         return added
 
 

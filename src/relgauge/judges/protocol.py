@@ -15,6 +15,9 @@ from relgauge.judges.stretch import Stretch
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+# For `reasons`: the user's turn that follows the grading prompt and the grade.
+REASON_QUESTION = "Now answer in words, not with a digit: in one short sentence, why did you give that grade?"
+
 
 @dataclass(frozen=True)
 class Case:
@@ -31,6 +34,8 @@ class Judge(Protocol):
     - `batch_pictures`: the most pictures in one batch, for a judge whose pictures cost far more than its pairs.
     - `grade_all(batches)`: grades several `Batch`es concurrently, and yields each one's result when it is ready.
     - `at_usual_speed()`: false while a cache makes the judge unusually fast, so that this speed is not recorded.
+    - `reasons(cases, grades)`: for each query, a sentence that explains the grade it was given, or None.
+    - `usage()`: the `TokenUsage` so far.
     """
 
     batch_pairs: int
@@ -54,6 +59,7 @@ class JudgeSpec:
     load: Callable[[], Judge] = field(repr=False)
     image_size: int | None = None  # the most pixels a side that the judge needs; None if it looks at no picture
     stretch: Stretch | None = None  # with none, the label is the likeliest grade
+    gives_reasons: bool = False  # whether the judge has `reasons`
 
     @property
     def fingerprint(self) -> str:

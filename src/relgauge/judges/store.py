@@ -16,12 +16,15 @@ CREATE TABLE IF NOT EXISTS judges (
     id INTEGER PRIMARY KEY AUTOINCREMENT, fingerprint TEXT UNIQUE, identity TEXT, name TEXT, used REAL, rate REAL
 );
 CREATE TABLE IF NOT EXISTS labels (judge INTEGER, pair BLOB, chances BLOB, PRIMARY KEY (judge, pair)) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS reasons (
+    judge INTEGER, pair BLOB, grade INTEGER, reason TEXT, PRIMARY KEY (judge, pair, grade)
+) WITHOUT ROWID;
 """
 _NO_LABEL = np.full(5, np.nan, "<f4").tobytes()
 
 
 class StoreFile(ImageVersions):
-    """The label store's file. Its keys are hashes, so it holds no query or item text."""
+    """The label store's file. Its keys are hashes, so only a reason can hold words of a query or an item."""
 
     def __init__(self) -> None:
         super().__init__(_SCHEMA)
@@ -52,6 +55,22 @@ class LabelStore(StoreFile):
         labels = [(self._judge, pair, blob) for pair, blob, keep in zip(pairs, blobs, usable, strict=True) if keep]
         added = self._write("INSERT OR IGNORE INTO labels VALUES (?, ?, ?)", labels)
         return rows if added == len(pairs) else self.get(pairs)
+
+    def holds_fewer_than(self, labels: int) -> bool:
+        return not self._read("SELECT 1 FROM labels WHERE judge = ? LIMIT 1 OFFSET ?", self._judge, labels - 1)
+
+    def has_reasons(self) -> bool:
+        return bool(self._read("SELECT 1 FROM reasons WHERE judge = ? LIMIT 1", self._judge))
+
+    def reasons(self, pairs: Sequence[bytes], grades: Sequence[int]) -> list[str | None]:
+        """A reason is stored with the grade that it explains, so it is never shown beside another grade."""
+        rows = self._read_many("SELECT pair, grade, reason FROM reasons WHERE judge = ? AND pair", pairs, self._judge)
+        found = {(pair, grade): reason for pair, grade, reason in rows}
+        return [found.get(key) for key in zip(pairs, grades, strict=True)]
+
+    def put_reasons(self, pairs: Sequence[bytes], grades: Sequence[int], reasons: Sequence[str | None]) -> None:
+        rows = [(self._judge, *row) for row in zip(pairs, grades, reasons, strict=True) if row[2]]
+        self._write("INSERT OR IGNORE INTO reasons VALUES (?, ?, ?, ?)", rows)
 
     def rate(self) -> float | None:
         return self._read("SELECT rate FROM judges WHERE id = ?", self._judge)[0][0]

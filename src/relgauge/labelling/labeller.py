@@ -1,70 +1,96 @@
 """Labels for query-item pairs: read from the store where it has them, and asked of the judge where it does not."""
 
 import json
+import os
+import re
 import time
-from collections import deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
-from itertools import chain
-from typing import NamedTuple, Self
+from dataclasses import replace
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from relgauge.common.background import ahead
 from relgauge.common.errors import InputError
 from relgauge.common.numbers import duration
 from relgauge.common.progress import Progress
-from relgauge.common.text import Fields, tell
+from relgauge.common.text import tell
 from relgauge.images.fetching import ImageProblem
 from relgauge.images.loader import Images
-from relgauge.judges.batches import Batch, batches
 from relgauge.judges.protocol import Case, Judge, JudgeSpec
 from relgauge.judges.store import LabelStore
+from relgauge.judges.usage import Price, TokenUsage
+from relgauge.labelling.cases import CaseLoader
 from relgauge.labelling.catalogue import Catalogue
+from relgauge.labelling.dry_run import DryRun, Workload, estimate
+from relgauge.labelling.loading import JudgeLoader
 from relgauge.labelling.questions import Questions, Rows
 from relgauge.labelling.table import grade_columns
-from relgauge.models.devices import has_cuda
 from relgauge.tables.source import Source
 
+SLOW_SECONDS = 300
 _ROWS_AT_ONCE = 20_000
 _PAIRS_FOR_A_RATE = 20
+_SECONDS_FOR_A_RATE = 5
 _PAIRS_TO_ANNOUNCE = 100
-
-
-class _Prepared(NamedTuple):
-    case: Case | ImageProblem
-    questions: list[int]
+_ITEMS_IN_A_SAMPLE = 64
+_LARGE_CATALOGUE_BYTES = 20_000_000  # a smaller one is read too fast for loading the model meanwhile to help
+_FIRST_SENTENCE = re.compile(r".{20,}?[.!?](?= [A-Z])")
 
 
 class Labeller:
-    """One judge over one catalogue. The model is loaded at most once, and only if a label is not stored."""
+    """One judge over one catalogue. The model is loaded at most once, and only if a label is not stored.
+
+    `in_process` says that the judge is one of ours and runs in this process. It may then be loaded on another thread,
+    and timed by a dry run.
+    """
 
     def __init__(
-        self, spec: JudgeSpec, items: Source, *, columns: Sequence[str] = (), headers: Sequence[str] = ()
+        self,
+        spec: JudgeSpec,
+        items: Source,
+        *,
+        columns: Sequence[str] = (),
+        headers: Sequence[str] = (),
+        price: Price | None = None,
+        in_process: bool = False,
     ) -> None:
-        self.spec = spec
+        self.spec, self._price, self._in_process = spec, price, in_process
+        self.advice_if_slow: str | None = None  # told once, when a call will take over SLOW_SECONDS
         self._images = Images(headers)
         self._store = LabelStore(spec)
         self._catalogue = Catalogue(items, columns, self._images if spec.image_size else None, self._store)
-        self._judge: Judge | None = None
+        self._loader = JudgeLoader(spec, may_preload=in_process)
+        self._catalogue.on_new_image = self._loader.preload
+        self._is_large = isinstance(items, str | os.PathLike) and _size(items) > _LARGE_CATALOGUE_BYTES
+        self._cases = CaseLoader(spec, self._images, self._loader.get)
         self._timed_pairs, self._timed_seconds = 0, 0.0
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         self._images.close()
         self._store.close()
+        if error is not KeyboardInterrupt:
+            self._loader.finish()
 
-    def label(self, pairs: pl.DataFrame) -> pl.DataFrame:
+    def expect(self, pairs: pl.DataFrame) -> None:
+        """Name every pair that later calls may ask for, so that the catalogue's file is parsed only once."""
+        self._catalogue.expect(pairs["item_id"])
+
+    def label(self, pairs: pl.DataFrame, *, quiet: bool = False) -> pl.DataFrame:
         """The pairs, in order, with the `grade_columns` (or nulls and a problem), image_gone and new."""
-        items, item_rows = self._catalogue.locate(pairs)
-        questions = Questions(items, item_rows, pairs["query"].cast(pl.String))
+        if self._is_large and pairs.height and self._store.holds_fewer_than((pairs.height + 1) // 2):
+            self._loader.preload()  # it will be needed, and can load while the catalogue is read
+        items, item_rows, questions = self._questions(pairs)
         probabilities = self._stored(questions)
         missing = np.isnan(probabilities[:, 0])
-        unreadable = self._judge_all(questions, np.flatnonzero(missing[:-1]), probabilities)
+        unreadable = self._judge_all(questions, np.flatnonzero(missing[:-1]), probabilities, quiet)
 
         question_of_pair = _question_of_pair(questions)
         del questions  # at scale, as large as the result
@@ -82,14 +108,54 @@ class Labeller:
             new=labelled & pl.Series(missing[question_of_pair]),
         )
 
-    def allow_single_pair(self, pairs: pl.DataFrame, *, check_headers: bool) -> None:
-        """Prepare to judge just one of `pairs`.
+    def reasons(self, pairs: pl.DataFrame, *, ask: bool = True) -> pl.Series:
+        """The judge's reason for each pair's stored label. With `ask`, it is asked for those that are not stored."""
+        if not (ask or self._store.has_reasons()):
+            return pl.repeat(None, pairs.height, dtype=pl.String, eager=True).alias("reason")
+        questions = self._questions(pairs)[2]
+        grades = self._stored_grades(questions)
+        reasons = self._stored_reasons(questions, grades)
+        missing = np.flatnonzero(reasons.is_null().to_numpy() & (grades > 0))
+        if ask and len(missing):
+            with closing(Progress("Asking for reasons", len(missing), "pair")) as progress:
+                for rows, cases in self._cases.batches(questions, missing, {}):
+                    judge: Any = self.judge()
+                    given = judge.reasons(cases, grades[rows].tolist())
+                    self._store.put_reasons(questions.keys(rows), grades[rows].tolist(), list(map(_sentence, given)))
+                    progress.advance(len(rows))
+            reasons = self._stored_reasons(questions, grades)
+        return reasons.gather(_question_of_pair(questions))
 
-        One missing image is then no sign of a wrong address. Headers are still checked against all the pairs' hosts.
-        """
+    def dry_run(self, pairs: pl.DataFrame, *, extra_labels: int = 0, reasons: bool = False) -> DryRun:
+        """What labelling the pairs would take, with that many more new labels, and perhaps a reason for each pair."""
+        questions = self._questions(pairs)[2]
+        grades = self._stored_grades(questions)
+        missing = np.flatnonzero(grades[:-1] == 0)
+        with closing(self._cases.cases(questions, missing if len(missing) else np.arange(len(questions)), {})) as cases:
+            sample = [case for case, _ in islice(cases, _ITEMS_IN_A_SAMPLE)]
+        work = Workload(
+            pairs=pairs.height,
+            stored=len(questions) - len(missing),
+            impossible=int((~questions.askable).sum()),
+            new=len(missing) + extra_labels,
+            reasons=self._stored_reasons(questions, grades)[:-1].null_count() if reasons else 0,
+            sample=sample,
+        )
+        return estimate(self.spec, self.judge(), work, self.rate(), self._price, may_time=self._in_process)
+
+    def usage(self) -> TokenUsage | None:
+        """The tokens that a server judge has used so far. None for any other judge."""
+        if self.spec.identity.get("kind") != "server" or not hasattr(judge := self.judge(), "usage"):
+            return None
+        used: TokenUsage = judge.usage()
+        if self._price and used.input_tokens is not None:
+            return replace(used, cost=self._price.of(used.input_tokens, used.output_tokens or 0))
+        return used
+
+    def expect_one_of(self, pairs: pl.DataFrame) -> None:
+        """Prepare to judge just one of `pairs`. One missing image is then no sign of a wrong address."""
         self._catalogue.counts_gone = False
-        if check_headers:
-            self._catalogue.check_headers(pairs["item_id"])
+        self.expect(pairs)
 
     def rate(self) -> float | None:
         """Pairs a second when this judge last ran on this machine."""
@@ -104,94 +170,87 @@ class Labeller:
         try:
             if row["problem"]:
                 raise ImageProblem(row["problem"])
-            return self._case(json.loads(row["fields"]), row["image"], row["digest"], [row["query"]])
+            return self._cases.case(json.loads(row["fields"]), row["image"], row["digest"], [row["query"]])
         except ImageProblem as problem:
             raise InputError(f"the item {row['item_id']!r} cannot be judged: {problem}") from None
 
     def judge(self) -> Judge:
-        if self._judge is None:
-            self._judge = self.spec.load()
-        return self._judge
+        return self._loader.get()
+
+    def _questions(self, pairs: pl.DataFrame) -> tuple[pl.DataFrame, Rows, Questions]:
+        items, item_rows = self._catalogue.locate(pairs)
+        return items, item_rows, Questions(items, item_rows, pairs["query"].cast(pl.String))
 
     def _stored(self, questions: Questions) -> NDArray[np.float32]:
         """Each question's stored probabilities, or NaN. One more row of NaN serves the pairs that cannot be asked."""
         probabilities = np.full((len(questions) + 1, 5), np.nan, np.float32)
-        for start in range(0, len(questions), _ROWS_AT_ONCE):
-            keys = questions.keys(slice(start, start + _ROWS_AT_ONCE))
-            probabilities[start : start + len(keys)] = self._store.get(keys)
+        for rows in _chunks(len(questions)):
+            probabilities[rows] = self._store.get(questions.keys(rows))
         return probabilities
 
-    def _judge_all(self, questions: Questions, missing: Rows, probabilities: NDArray[np.float32]) -> dict[int, str]:
+    def _stored_grades(self, questions: Questions) -> Rows:
+        """0 where no label is stored."""
+        return grade_columns(self._stored(questions), self.spec.stretch)["label"].fill_null(0).to_numpy()
+
+    def _stored_reasons(self, questions: Questions, grades: Rows) -> pl.Series:
+        found = (self._store.reasons(questions.keys(rows), grades[rows].tolist()) for rows in _chunks(len(questions)))
+        return pl.Series("reason", [*chain.from_iterable(found), None], pl.String)
+
+    def _judge_all(
+        self, questions: Questions, missing: Rows, probabilities: NDArray[np.float32], quiet: bool
+    ) -> dict[int, str]:
         """Fill in `probabilities`, and return the problem of each question whose image cannot be decoded."""
-        if len(missing) > _PAIRS_TO_ANNOUNCE:
+        if len(missing) > _PAIRS_TO_ANNOUNCE and not quiet:
             rate = self.rate()
             wait = f"about {duration(len(missing) / rate)}" if rate else "the first few will show how long that takes"
             tell(f"{len(questions):,} labels are needed, and {len(missing):,} of them are new: {wait}.")
+            self._advise(len(missing) / rate if rate else 0)
         unreadable: dict[int, str] = {}
-        waiting: deque[int] = deque()
-
-        def readable(prepared_items: Iterator[_Prepared]) -> Iterator[Case]:
-            for case, numbers in prepared_items:
-                if isinstance(case, ImageProblem):
-                    unreadable.update(dict.fromkeys(numbers, str(case)))
-                else:
-                    waiting.extend(numbers)
-                    yield case
-
-        with closing(self._prepare(questions, missing)) as prepared_items:
-            cases = readable(prepared_items)
-            if (first := next(cases, None)) is None:
+        with closing(self._cases.batches(questions, missing, unreadable)) as planned:
+            if (first := next(planned, None)) is None:
                 return unreadable
-            judge = self.judge()
-            started = time.monotonic()
-            planned = (
-                Batch(np.array([waiting.popleft() for case in batch for _ in case.queries]), batch)
-                for batch in batches(chain([first], cases), judge.batch_pairs, getattr(judge, "batch_pictures", None))
-            )
-            one_by_one = ((batch.rows, judge.grade(batch.cases)) for batch in planned)
+            judge, every, started, done = self.judge(), chain([first], planned), time.monotonic(), 0
+            one_by_one = ((batch.rows, judge.grade(batch.cases)) for batch in every)
             with closing(Progress("Judging", len(missing), "pair")) as progress:
-                for rows, graded in judge.grade_all(planned) if hasattr(judge, "grade_all") else one_by_one:
+                for rows, graded in judge.grade_all(every) if hasattr(judge, "grade_all") else one_by_one:
                     probabilities[rows] = self._store.put(questions.keys(rows), graded)
-                    progress.advance(len(rows))
-                    self._timed_pairs += len(rows)
+                    done += len(rows)
+                    if not quiet:
+                        progress.advance(len(rows))
+                    if (elapsed := time.monotonic() - started) > _SECONDS_FOR_A_RATE:
+                        self._advise(elapsed * len(missing) / done)
+        self._timed_pairs += done
         self._timed_seconds += time.monotonic() - started
         usual = getattr(judge, "at_usual_speed", lambda: True)()
         if usual and self._timed_pairs >= _PAIRS_FOR_A_RATE and self._timed_seconds > 0:
             self._store.put_rate(self._timed_pairs / self._timed_seconds)
         return unreadable
 
-    def _prepare(self, questions: Questions, missing: Rows) -> Generator[_Prepared, None, None]:
-        def prepare(item: tuple) -> _Prepared:
-            fields, image, digest, queries, numbers = item
-            try:
-                return _Prepared(self._case(fields, image, digest, queries), numbers)
-            except ImageProblem as problem:
-                return _Prepared(problem, numbers)
+    def _advise(self, seconds: float) -> None:
+        if self.advice_if_slow and seconds > SLOW_SECONDS:
+            tell(self.advice_if_slow)
+            self.advice_if_slow = None
 
-        items = chain.from_iterable(
-            zip(
-                json.loads(f"[{rows['fields'].str.join(',').item()}]"),
-                rows["image"],
-                rows["digest"],
-                *asked,
-                strict=True,
-            )
-            for rows, *asked in questions.by_item(missing)
-        )
-        if not questions.has_pictures:
-            yield from map(prepare, items)
-        else:
-            # A GPU's next batch must be decoded whole while it reads this one.
-            threads, distance = (16, 256) if has_cuda() else (4, 64)
-            with closing(ahead(prepare, items, threads=threads, distance=distance)) as prepared_items:
-                yield from prepared_items
 
-    def _case(self, fields: Fields, image: str, digest: str | None, queries: list[str]) -> Case:
-        picture = self._images.picture(image, digest, self.spec.image_size or 0) if digest else None
-        return Case(fields, picture, queries)
+def _size(file: str | os.PathLike[str]) -> int:
+    try:
+        return Path(file).stat().st_size
+    except (OSError, ValueError):  # a URL, a pattern or a mistake, which the catalogue's reader will report
+        return 0
+
+
+def _chunks(count: int) -> Iterator[slice]:
+    return (slice(start, min(start + _ROWS_AT_ONCE, count)) for start in range(0, count, _ROWS_AT_ONCE))
 
 
 def _question_of_pair(questions: Questions) -> Rows:
     numbers = np.full(len(questions.askable), len(questions))
     numbers[questions.askable] = questions.of_pair
     return numbers
+
+
+def _sentence(text: str | None) -> str | None:
+    """A reason's first sentence, on one line. It never starts with a sign that a spreadsheet takes for a formula."""
+    line = re.sub(r"^(?:[1-5][.:)]? )?[\s=+@*-]*", "", " ".join((text or "").replace("**", "").split()))
+    first = match[0] if (match := _FIRST_SENTENCE.match(line)) else line
+    return (first if len(first) <= 300 else first[:297] + "...") if any(map(str.isalpha, first)) else None

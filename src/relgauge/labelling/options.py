@@ -6,6 +6,8 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from relgauge.common.errors import InputError
+from relgauge.judges.usage import Price
 from relgauge.tables.source import Source
 
 if TYPE_CHECKING:
@@ -20,7 +22,12 @@ class JudgeOptions:
     guideline: str | Path | None = None
     image_size: int | None = None
     precision: str | None = None
+    device: str | None = None
     ray: str | int | None = None
+    request_fields: Sequence[str] | Mapping[str, Any] = ()
+    reasons: bool = False
+    price: str | float | None = None
+    dry_run: bool = False
     headers: Sequence[str] = ()
     columns: Sequence[str] = ()
 
@@ -36,9 +43,24 @@ class JudgeOptions:
         from relgauge.judges.distributed.spec import chosen_judge
         from relgauge.labelling.labeller import Labeller
 
-        settings = {"guideline": self.guideline, "image_size": self.image_size, "precision": self.precision}
-        with (
-            chosen_judge(judge or "default", ray=self.ray, **settings) as spec,
-            Labeller(spec, items, columns=self.columns, headers=self.headers) as labeller,
-        ):
-            yield labeller
+        price, ray = None if self.price is None else Price.parse(self.price), None if self.dry_run else self.ray
+        with chosen_judge(
+            judge or "default",
+            guideline=self.guideline,
+            image_size=self.image_size,
+            precision=self.precision,
+            device=self.device,
+            ray=ray,
+            request_fields=self.request_fields,
+            offline=self.dry_run,
+        ) as spec:
+            if self.reasons and not spec.gives_reasons:
+                raise InputError(
+                    f"--reasons needs a judge that writes text, and {spec.name}{' on Ray' * bool(ray)} does not. "
+                    "Use a server's URL, or a VLM that is not fine-tuned"
+                )
+            in_process = ray is None and isinstance(judge or "default", str | Path)
+            with Labeller(
+                spec, items, columns=self.columns, headers=self.headers, price=price, in_process=in_process
+            ) as labeller:
+                yield labeller

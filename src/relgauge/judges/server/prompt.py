@@ -19,7 +19,7 @@ _BEFORE_CONTROL = re.compile(r"(?<=<)(?=[|/_A-Za-z\uff5c][^\s<>]*>)|(?<=\[)(?=[/
 
 
 class _RoughTokenizer:
-    """What `Prompt` asks of a tokenizer, by rule of thumb."""
+    """The part of a tokenizer that `Prompt` uses, approximated by a regular expression."""
 
     def __call__(self, lines: Sequence[str], **_: object) -> dict[str, Any]:
         return {"offset_mapping": [self.encode(line) for line in lines]}
@@ -46,13 +46,18 @@ class ServerPrompt(Prompt):
         return parts
 
     def shrunk(self, picture: Image) -> Image:
-        if max(picture.size) > 20 * min(picture.size):  # some servers refuse a sliver
+        if max(picture.size) > 20 * min(picture.size):  # some servers refuse a very narrow picture
             return picture.resize((self._side, self._side))
         (copy := picture.copy()).thumbnail((self._side, self._side))
         return copy
 
     def _plain(self, text: str) -> str:
         return _BEFORE_CONTROL.sub(" ", text)
+
+
+def rough_tokens(text: str, picture: Image | None) -> int:
+    """An estimate of a prompt's tokens for an unknown model. Many give a picture one for each 28 x 28 pixels."""
+    return len(_TOKEN.findall(text)) + (picture.width * picture.height // 28**2 if picture else 0)
 
 
 def text_part(text: str) -> dict[str, Any]:

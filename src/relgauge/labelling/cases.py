@@ -1,0 +1,78 @@
+"""Turn questions into the cases that a judge reads, decoding their pictures ahead of it."""
+
+import json
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from itertools import chain
+
+import numpy as np
+
+from relgauge.common.background import ahead
+from relgauge.common.text import Fields
+from relgauge.images.fetching import ImageProblem
+from relgauge.images.loader import Images
+from relgauge.judges.batches import Batch, batches
+from relgauge.judges.protocol import Case, Judge, JudgeSpec
+from relgauge.labelling.questions import Questions, Rows
+from relgauge.models.devices import device_type
+
+NumberedCase = tuple[Case, list[int]]  # with the number of each query's question
+
+
+class CaseLoader:
+    """A question whose image cannot be decoded is left out, and its problem is put into `unreadable`."""
+
+    def __init__(self, spec: JudgeSpec, images: Images, judge: Callable[[], Judge]) -> None:
+        self._spec, self._images, self._judge = spec, images, judge
+
+    def case(self, fields: Fields, image: str, digest: str | None, queries: list[str]) -> Case:
+        picture = self._images.picture(image, digest, self._spec.image_size or 0) if digest else None
+        return Case(fields, picture, queries)
+
+    def batches(self, questions: Questions, wanted: Rows, unreadable: dict[int, str]) -> Generator[Batch, None, None]:
+        """In batches of the judge's size. The judge is loaded only if there is a batch."""
+        waiting: deque[int] = deque()
+
+        def without_numbers(cases: Iterator[NumberedCase]) -> Iterator[Case]:
+            for case, numbers in cases:
+                waiting.extend(numbers)
+                yield case
+
+        with closing(self.cases(questions, wanted, unreadable)) as cases:
+            if first := next(cases, None):
+                judge = self._judge()
+                limits = judge.batch_pairs, getattr(judge, "batch_pictures", None)
+                for batch in batches(without_numbers(chain([first], cases)), *limits):
+                    yield Batch(np.array([waiting.popleft() for case in batch for _ in case.queries]), batch)
+
+    def cases(
+        self, questions: Questions, wanted: Rows, unreadable: dict[int, str]
+    ) -> Generator[NumberedCase, None, None]:
+        """One for each item."""
+
+        def prepare(item: tuple) -> NumberedCase | None:
+            fields, image, digest, queries, numbers = item
+            try:
+                return self.case(fields, image, digest, queries), numbers
+            except ImageProblem as problem:
+                unreadable.update(dict.fromkeys(numbers, str(problem)))
+                return None
+
+        items = chain.from_iterable(
+            zip(
+                json.loads(f"[{rows['fields'].str.join(',').item()}]"),
+                rows["image"],
+                rows["digest"],
+                *asked,
+                strict=True,
+            )
+            for rows, *asked in questions.by_item(wanted)
+        )
+        if not (questions.has_pictures and len(wanted)):
+            yield from filter(None, map(prepare, items))
+        else:
+            # A GPU's next batch must be decoded whole while it reads this one.
+            threads, distance = (4, 64) if device_type() == "cpu" else (16, 256)
+            with closing(ahead(prepare, items, threads=threads, distance=distance)) as prepared:
+                yield from filter(None, prepared)
