@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from relgauge.jobs.correct import correct as correct
     from relgauge.jobs.demo import demo as demo
     from relgauge.jobs.export import export as export
+    from relgauge.jobs.history import history as history
     from relgauge.jobs.label import label as label
     from relgauge.jobs.power import power as power
     from relgauge.jobs.sample import sample as sample
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 COMMANDS = {
     "demo": "run an experiment on a small generated shop",
     "compare": "say whether a ranking change helped or harmed relevance",
+    "history": "show the runs in a folder over time",
     "label": "grade query and item pairs from 1 to 5",
     "sample": "draw a stratified sample of queries from a log",
     "power": "find the smallest effect that a size can detect, or the size for an effect",

@@ -4,6 +4,7 @@
 those that were edited under another name, and does not touch any other file, such as people's answers.
 """
 
+import hashlib
 import json
 import os
 import re
@@ -14,6 +15,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
+import polars as pl
 from filelock import BaseFileLock, FileLock, Timeout
 
 from relgauge.common import folders
@@ -107,13 +109,21 @@ def amendment(folder: Path) -> Iterator[Draft]:
     with _drafting(folder) as draft:
         yield draft
         written, new = _written_files(folder), _hashes(draft.path)
-        _record(draft.path, created(folder), written | new)
+        _record(draft.path, _read_record(folder) | {"files": written | new})
         _install(draft, {name: written.get(name) for name in (*new, RECORD)}, [folder])
 
 
 def created(folder: Path) -> str | None:
     """When the run was made, in ISO 8601, or None if it has no record. This also tells a run from its replacement."""
     return _read_record(folder).get("created")
+
+
+def query_set(folder: Path) -> str | None:
+    """A hash of the run's distinct queries, whatever their order. It is recorded, since a large run is slow to read."""
+    if (recorded := _read_record(folder).get("query_set")) or not (file := folder / "state/queries.parquet").exists():
+        return recorded
+    queries = pl.scan_parquet(file, glob=False).select(pl.col("^(query|market)$")).unique().sort(pl.all())
+    return hashlib.sha256(queries.collect().write_csv().encode()).hexdigest()
 
 
 def read_whole(folder: Path, read: Callable[[Path], T]) -> T:
@@ -176,7 +186,7 @@ def _install_run(draft: Draft) -> None:
     parts = [path for path in draft.path.iterdir() if (path / "state").is_dir()]
     for path in (draft.path, *parts):
         own = {name: found for name, found in _hashes(path).items() if path / name.split("/")[0] not in parts}
-        _record(path, now, own)
+        _record(path, {"created": now, "query_set": query_set(path), "files": own})
 
     replaced = [folder / path.name for path in parts]
     dropped = [run for run in _runs_in(folder)[1:] if run not in replaced and not (run / AUDIT).exists()]
@@ -217,8 +227,8 @@ def _hashes(path: Path) -> dict[str, str | None]:
     return {name: None if "state/" in name else sha256_of(path / name) for name in sorted(folders.files_in(path))}
 
 
-def _record(path: Path, time: str | None, files: dict[str, str | None]) -> None:
-    write_text(path / RECORD, json.dumps({"created": time, "files": files}, indent=1))
+def _record(path: Path, record: dict[str, Any]) -> None:
+    write_text(path / RECORD, json.dumps(record, indent=1))
 
 
 def _read_record(folder: Path) -> dict[str, Any]:

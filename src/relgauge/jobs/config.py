@@ -26,6 +26,7 @@ _ALTERNATIVES = (
     ("judge", "judged"),
     ("sample", "log"),
     ("budget", "mde"),
+    ("until", "mde"),
     ("mde", "size"),
     ("gate", "fail_on"),
     ("interests", "topics"),

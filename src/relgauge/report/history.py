@@ -1,0 +1,215 @@
+"""The history of a folder of runs, for the terminal and as a page."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from urllib.parse import quote
+
+from relgauge.analysis.history import Figure, History, JudgeRecord, PastRun
+from relgauge.common.numbers import counted, lift_range, percent
+from relgauge.common.result import as_text
+from relgauge.common.text import paragraph, table
+from relgauge.report.axis import Axis, Span
+from relgauge.report.html import render
+
+_MOST_ROWS, _BAR_WIDTH, _NAME_WIDTH, _DATE_LABELS = 40, 21, 24, 4
+_TONES = {"improved": "good", "no_harm": "good", "harmed": "bad", "inconclusive": "warn"}
+
+
+@dataclass(frozen=True)
+class Series:
+    """Runs whose figures share an axis: the comparisons' lifts, or the evaluations' scores."""
+
+    runs: list[PastRun]
+    is_lift: bool
+
+    def figure(self, run: PastRun) -> Figure:
+        return run.final.lift if run.final else run.score
+
+    def span(self, run: PastRun) -> Span:
+        found = self.figure(run)
+        return Span(found.value, found.low, found.high)
+
+    def axis(self) -> Axis:
+        if self.is_lift:
+            judged = [Span(run.judged.lift.value, 0, 0) for run in self.runs if run.judged]
+            return Axis.around([*map(self.span, self.runs), *judged], 0.005, reach=1)
+        ends = [end for run in self.runs for end in (run.score.value, run.score.low, run.score.high) if end is not None]
+        low, high = min(ends, default=0), max(ends, default=1)
+        return Axis(low - (padding := max(0.08 * (high - low), 0.005)), high + padding)
+
+    def ticks(self) -> list[tuple[float, str]]:
+        axis = self.axis()
+        values = ((place, axis.low + place / 100 * (axis.high - axis.low)) for place, _ in axis.ticks())
+        return axis.ticks() if self.is_lift else [(place, f"{round(value, 3):g}") for place, value in values]
+
+    def shown(self, figure: Figure) -> tuple[str, str]:
+        """The value and its interval."""
+        if self.is_lift:
+            return percent(figure.value, signed=True), lift_range(figure.low, figure.high)
+        return _decimal(figure.value), f"{_decimal(figure.low)} to {_decimal(figure.high)}"
+
+
+def _series(runs: Sequence[PastRun]) -> list[Series]:
+    both = (Series([run for run in runs if bool(run.judged) == is_lift], is_lift) for is_lift in (True, False))
+    return [series for series in both if series.runs]
+
+
+@as_text.register
+def history_text(history: History) -> str:
+    parts = [paragraph(_headline(history))]
+    if len(history.runs) > _MOST_ROWS:
+        parts[0] += f"\nThe latest {_MOST_ROWS} are shown. --out history.html, --out history.csv and --json have all."
+    parts += map(_series_text, _series(history.runs[-_MOST_ROWS:]))
+    if audited := [run for run in history.runs if run.audit][-_MOST_ROWS:]:
+        header = ("Audited run", "Judge", "People", "Labels", "Judge's error in sDCG", "Interval")
+        rows = [(_clipped(run.name), *_audit_cells(run)) for run in audited]
+        parts += [table([header, *rows], left=3), *(paragraph(_track_record(record)) for record in history.judges)]
+    if history.unreadable:
+        parts.append(paragraph(_unreadable(history)))
+    return "\n\n".join([*parts, *([f"Written to {history.out}"] if history.out else [])])
+
+
+def _series_text(series: Series) -> str:
+    axis = series.axis()
+    header = ("Date", "Run", *(("Verdict", "Lift") if series.is_lift else ("Ranker", "Score")), "Interval", "")
+    rows = [
+        (_day(run), _clipped(run.name), _outcome(run), *series.shown(series.figure(run)), _bar(series, run, axis))
+        for run in series.runs
+    ]
+    first, *lines = table([header, *rows], left=3).splitlines()
+    shown = [first, *([] if series.is_lift else [f"  {series.runs[0].metric}"])]
+    for run, line in zip(series.runs, lines, strict=True):
+        shown += [*([f"  -- {_change(run)}"] if run.changed else []), line]
+    if any(run.audit for run in series.runs):
+        shown.append("  * corrected by people's labels")
+    if any(run.final and run.final.harmed_segments for run in series.runs):
+        shown.append("  ! a segment was harmed")
+    return "\n".join(shown)
+
+
+def _bar(series: Series, run: PastRun, axis: Axis) -> str:
+    """The interval in characters that every console has."""
+
+    def place(value: float) -> int:
+        return round(axis.at(value) / 100 * (_BAR_WIDTH - 1))
+
+    span = series.span(run)
+    low, high = map(place, span.ends)
+    cells = ["-" if low <= cell <= high else " " for cell in range(_BAR_WIDTH)]
+    if series.is_lift:
+        cells[place(0)] = "|"
+    if span.lift is not None:
+        cells[place(span.lift)] = "o"
+    return "".join(cells)
+
+
+def history_page(history: History, page: Path) -> str:
+    folder = Path(history.folder)
+
+    def link(run: PastRun) -> str | None:
+        own = folder / run.name if (folder / run.name / "result.json").exists() else folder
+        report = own / ("corrected.html" if run.audit else "report.html")
+        if not report.exists() or report.resolve().anchor != page.resolve().anchor:
+            return None
+        return quote(Path(os.path.relpath(report.resolve(), page.resolve().parent)).as_posix())
+
+    helpers: tuple[Callable[..., object], ...] = (
+        link,
+        _day,
+        _change,
+        _audit_cells,
+        _track_record,
+        _dated,
+        _tone,
+        _verdict,
+    )
+    return render(
+        "history.html",
+        history=history,
+        title=folder.resolve().name,
+        headline=_headline(history),
+        unreadable=_unreadable(history),
+        all_series=_series(history.runs),
+        **{helper.__name__.lstrip("_"): helper for helper in helpers},
+    )
+
+
+def _headline(history: History) -> str:
+    first, last = _day(history.runs[0]), _day(history.runs[-1])
+    outcomes = Counter(_verdict(run.final.verdict) if run.final else "evaluated" for run in history.runs)
+    when = f"on {first}" if first == last else f"from {first} to {last}"
+    return f"{counted(len(history.runs), 'run')} {when}: {', '.join(f'{n:,} {what}' for what, n in outcomes.items())}."
+
+
+def _outcome(run: PastRun) -> str:
+    if run.final is None:
+        return _clipped(run.ranker)
+    return _verdict(run.final.verdict) + "*" * bool(run.audit) + "!" * bool(run.final.harmed_segments)
+
+
+def _change(run: PastRun) -> str:
+    now = {
+        "judge": f"judge or labels (now {run.judge})",
+        "queries": f"queries (now {run.queries:,})",
+        "weighting": f"weighting (now {run.weighting})",
+        "k": f"K (now {run.k})",
+        "metric": f"metric (now {run.metric})",
+    }
+    return f"Changed here: {', '.join(now[name] for name in run.changed)}"
+
+
+def _audit_cells(run: PastRun) -> tuple[str, ...]:
+    assert run.audit and run.judged
+    bias = run.audit.bias
+    verdicts = (
+        f"{_verdict(v.verdict)} {percent(v.lift.value, signed=True)}" for v in (run.judged, run.audit.corrected)
+    )
+    interval = f"{_decimal(bias.low, '+')} to {_decimal(bias.high, '+')}"
+    return *verdicts, f"{run.audit.human_labels:,}", _decimal(bias.value, "+"), interval
+
+
+def _track_record(record: JudgeRecord) -> str:
+    side = "too high" if record.mean_bias > 0 else "too low"
+    return (
+        f"The judge '{record.judge}' was audited {counted(record.audits, 'time')}. Its change in sDCG was on average "
+        f"{abs(record.mean_bias):.3f} {side}, and at worst {abs(record.largest_bias):.3f} off. Audits that found a "
+        f"significant error: {record.clearly_off:,}. Audits that changed the verdict: {record.verdicts_changed:,}."
+    )
+
+
+def _unreadable(history: History) -> str:
+    names = ", ".join(history.unreadable[:5]) + ", ..." * (len(history.unreadable) > 5)
+    return f"Left out {counted(len(history.unreadable), 'run')} that could not be read: {names}."
+
+
+def _dated(runs: list[PastRun]) -> dict[int, str]:
+    """The few runs whose dates label the chart, by their place."""
+    places = {round(step * (len(runs) - 1) / (_DATE_LABELS - 1)) for step in range(_DATE_LABELS)}
+    return {place: day for day, place in {_day(runs[place]): place for place in sorted(places, reverse=True)}.items()}
+
+
+def _tone(run: PastRun) -> str:
+    if run.final is None:
+        return "plain"
+    return "bad" if run.final.harmed_segments else _TONES.get(run.final.verdict, "plain")
+
+
+def _day(run: PastRun) -> str:
+    return datetime.fromisoformat(run.date).astimezone().date().isoformat()
+
+
+def _verdict(name: str) -> str:
+    return name.replace("_", " ")
+
+
+def _decimal(value: float | None, sign: str = "") -> str:
+    return "unknown" if value is None else f"{value:{sign}.3f}"
+
+
+def _clipped(name: str) -> str:
+    half = (_NAME_WIDTH - 2) // 2
+    return name if len(name) <= _NAME_WIDTH else f"{name[:half]}..{name[-half:]}"
