@@ -34,8 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except GateFailed as failure:
         result, status = failure.result, GATE_FAILED
     except (InputError, OSError) as error:
-        named = isinstance(error, OSError) and error.filename
-        tell(f"relgauge {command}: {f'{error.filename}: {error.strerror}' if named else error}")
+        tell(f"relgauge {command}: {_message(error)}")
         return UNAVAILABLE if isinstance(error, ServiceUnavailable) else BAD_INPUT
     except KeyboardInterrupt:
         tell(f"relgauge {command}: interrupted")
@@ -58,6 +57,10 @@ def parse(words: Sequence[str]) -> tuple[str, dict[str, Any]]:
     if lacking := [o.name.upper() for o in options if o.required and not o.keyword and given[o.name] is None]:
         parser.error(f"the following arguments are required: {', '.join(lacking)}")
     return command, given
+
+
+def _message(error: Exception) -> str:
+    return f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
 
 
 class _Version(argparse.Action):
@@ -103,7 +106,8 @@ def _command_parser(command: str, job: Callable[..., Result]) -> argparse.Argume
     for option in _options(job):
         name, settings = option.name.upper(), _settings(option)
         if option.keyword:
-            groups.get(option.group, parser).add_argument(option.flag, **{"action": _Once} | settings)
+            settings.setdefault("action", _Once)
+            (groups[option.group] if option.group else parser).add_argument(option.flag, **settings)
             if option.types == [bool]:  # to switch off what relgauge.toml switches on
                 parser.add_argument(f"--no-{option.flag[2:]}", dest=option.name, action="store_false", help=SUPPRESS)
             usage += [f"{option.flag} {name}"] * option.required

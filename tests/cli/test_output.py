@@ -33,7 +33,7 @@ def test_own_output_is_replaced_and_any_other_is_kept(suffix, monkeypatch, tmp_p
     monkeypatch.setenv("RELGAUGE_HOME", str(tmp_path / "fresh"))
     label(out, 3.2)
     assert visible() == [out.name]
-    shutil.rmtree("out/.relgauge")  # as version 0.2 left it
+    shutil.rmtree("out/.relgauge-hashes")  # as version 0.2 left it
     unrecorded = out.read_bytes()
     label(out, 3.3)
     assert Path(f"out/labels-before-1.{suffix}").read_bytes() == unrecorded != out.read_bytes()
@@ -42,7 +42,7 @@ def test_own_output_is_replaced_and_any_other_is_kept(suffix, monkeypatch, tmp_p
 def test_an_edit_is_kept_and_the_same_bytes_are_not(capsys):
     out = Path("out/labels.csv")
     label(out, 3.1)
-    shutil.rmtree("out/.relgauge")
+    shutil.rmtree("out/.relgauge-hashes")
     label(out, 3.1)
     assert visible() == ["labels.csv"]
     out.write_text(edited := out.read_text().replace(",3,", ",5,"))

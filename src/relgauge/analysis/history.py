@@ -209,9 +209,7 @@ def _judge_records(runs: list[PastRun]) -> list[JudgeRecord]:
             JudgeRecord(
                 judge=found[-1][0].judge,
                 audits=len(found),
-                verdicts_changed=sum(
-                    bool(run.judged) and run.judged.verdict != a.corrected.verdict for run, a in found
-                ),
+                verdicts_changed=sum(run.judged.verdict != a.corrected.verdict for run, a in found if run.judged),
                 mean_bias=fmean(bias.value or 0 for bias in biases),
                 largest_bias=max((bias.value or 0 for bias in biases), key=abs),
                 clearly_off=sum((bias.low or 0) > 0 or (bias.high or 0) < 0 for bias in biases),
@@ -230,13 +228,13 @@ def _row(run: PastRun) -> dict[str, Any]:
         **{name: getattr(run, name) for name in ("name", "date", "kind", "ranker", "control")},
         "verdict": final and final.verdict,
         "passed": final and final.passed,
-        **spread("lift", final and final.lift),
+        **spread("lift", final.lift if final else None),
         "metric": run.metric,
         **spread("score", run.score),
         "human_labels": audit and audit.human_labels,
         "judge_verdict": judged and judged.verdict,
         "judge_lift": judged and judged.lift.value,
-        **spread("bias", audit and audit.bias),
+        **spread("bias", audit.bias if audit else None),
         **{name: getattr(run, name) for name in ("judge", "k", "queries")},
         "changed": " ".join(run.changed),
     }

@@ -1,9 +1,8 @@
-"""A run's folder: its result for people to read, and the state from which `power`, `audit` and `correct` go on."""
+"""A saved comparison: its results, and the state that `power`, `audit`, `correct` and `view` load."""
 
 import hashlib
 import json
 import os
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, fields, replace
@@ -22,7 +21,7 @@ from relgauge.experiment.experiment import Experiment, indices
 from relgauge.labelling.budget import Graded
 from relgauge.stats.budget import Draw
 from relgauge.stats.swaps import Swaps
-from relgauge.tables.write import refuse_replacing, write_table
+from relgauge.tables.write import write_table
 
 FORMAT = 1
 _TABLES = ("queries", "draws", "segments", "pairs", "slots")
@@ -33,10 +32,10 @@ class Run:
     folder: Path
     result: dict[str, Any]  # as --json prints it
     graded: Graded
-    labels: pl.DataFrame  # pair, label, [score], grade, problem, image_gone: the pairs that were asked for
+    labels: pl.DataFrame  # pair, label, [score], grade, problem, image_gone: one row for each pair that was labelled
     items: pl.DataFrame | None  # as read_items gave them for the run's pairs
-    guideline: str | None  # what a VLM judge was told
-    rate: float | None  # the pairs a second that the judge last reached on this machine
+    guideline: str | None  # the text that a generative judge was given
+    rate: float | None  # the judge's speed on this machine, in pairs a second
     about: dict[str, Any] = field(default_factory=dict)  # further settings, as given to save_run
     created: str | None = None
 
@@ -116,7 +115,7 @@ def save_run(
 def open_run(path: str | os.PathLike[str] | Comparison) -> Run:
     if isinstance(path, Comparison):
         if path.out is None:
-            raise InputError("that comparison was not kept: call compare with out= and pass its result or its folder")
+            raise InputError("that comparison was not saved: call compare with out= and pass its result or its folder")
         path = path.out
     folder = Path(path).expanduser()
     return read_whole(folder, _read_run)
@@ -126,8 +125,8 @@ def _read_run(folder: Path) -> Run:
     state = folder / "state"
     if not (state / "run.json").exists():
         inside = sorted(str(found.parents[1]) for found in folder.glob("*/state/run.json"))
-        way_on = f"It holds several: name one, such as {inside[0]}" if inside else "Make one with `compare --out`"
-        raise InputError(f"{folder} is not a finished run. {way_on}")
+        hint = f"It holds several: name one, such as {inside[0]}" if inside else "Make one with `compare --out`"
+        raise InputError(f"{folder} is not a finished run. {hint}")
     try:
         manifest = json.loads((state / "run.json").read_bytes())
         if manifest["format"] > FORMAT:
@@ -174,73 +173,3 @@ def _identity(graded: Graded) -> str:
     if graded.draw is not None:
         digest.update(np.packbits(graded.draw.drawn).tobytes())
     return digest.hexdigest()
-
-
-_FILES = ("result.json", "queries.csv", "labels.csv", "report.html", "summary.md", "audit.csv", "human.csv")
-_ONE_RUN, _SEVERAL_RUNS = "state/draws.parquet", "state/treatments.json"  # each is written before any of those files
-
-
-def claim_folders(folder: Path, treatments: list[str], *inputs: object) -> list[Path]:
-    """A folder for each treatment. Called before any work: a run may replace an earlier run, and nothing else."""
-    if len(treatments) == 1:
-        _check(folder, _ONE_RUN, inputs)
-        return [folder]
-    _check(folder, _SEVERAL_RUNS, inputs)
-    names = [re.sub(r"[^A-Za-z0-9_-]+", "_", name)[:60] for name in treatments]
-    folders = [folder / f"{number}-{name}" for number, name in enumerate(names, 1)]
-    for own in folders:
-        _check(own, _ONE_RUN, inputs)
-    return folders
-
-
-def _check(folder: Path, mark: str, inputs: tuple[object, ...]) -> None:
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"--out names a folder, and {folder} is a file")
-    for name in _FILES:
-        refuse_replacing(folder / name, *inputs)
-        if (folder / name).exists() and not (folder / mark).exists():
-            raise InputError(
-                f"{folder} is not a run like this one, and its {name} would be replaced. Name another --out"
-            )
-
-
-def write_overview(folder: Path, results: Comparisons) -> None:
-    write_text(folder / _SEVERAL_RUNS, json.dumps([result.name for result in results.treatments]))
-    write_text(folder / "result.json", results.to_json())
-
-
-def write_run(
-    result: Comparison,
-    graded: Graded,
-    labels: pl.DataFrame,
-    items: pl.DataFrame | None,
-    guideline: str | None,
-    rate: float | None,
-) -> Run:
-    folder = Path(str(result.out))
-    run = Run(folder, result.to_dict(), graded, labels.drop("new"), items, guideline, rate)
-    manifest, experiment = run.state / "run.json", graded.experiment
-    audit = run.state / "audit.json"
-    if audit.exists() and json.loads(audit.read_bytes())["run"] != run.identity:
-        raise InputError(
-            f"{folder} holds an audit of other lists, weights or drawn pairs, and people's labels are never "
-            "replaced. Name another folder with --out; the judge's labels are stored, so that is quick"
-        )
-    run.state.mkdir(parents=True, exist_ok=True)
-    # Without its manifest a run cannot be opened, so one that was killed here is never read half old and half new.
-    manifest.unlink(missing_ok=True)
-    for stale in ("result.json", "report.html", "summary.md", "corrected.json", "corrected.html", "corrected.md"):
-        (folder / stale).unlink(missing_ok=True)
-    tables = {name: getattr(experiment, name) for name in _TABLES} | {"labels": run.labels, "items": items}
-    tables["couples"] = None if graded.draw is None else draw_table(graded.draw)
-    for name, table in tables.items():
-        if table is None or not table.width:
-            (run.state / f"{name}.parquet").unlink(missing_ok=True)
-        else:
-            write_table(table, run.state / f"{name}.parquet")
-    write_table(result.per_query, folder / "queries.csv")
-    write_table(result.labels, folder / "labels.csv")
-    write_text(folder / "result.json", result.to_json())
-    settings = {name: getattr(experiment, name) for name in ("k", "weighting", "personalised")}
-    write_text(manifest, json.dumps({"format": FORMAT, "experiment": settings, "guideline": guideline, "rate": rate}))
-    return run

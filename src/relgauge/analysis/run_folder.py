@@ -55,6 +55,7 @@ class Draft:
         if len(treatments) == 1:
             return [self]
         names = [f"{n}-{re.sub(r'[^A-Za-z0-9_-]+', '_', name)[:60]}" for n, name in enumerate(treatments, 1)]
+        _refuse_audited(self.folder)
         for name in names:
             _refuse_foreign(self.folder / name)
         return [Draft(self.folder / name, self.path / name) for name in names]
@@ -156,6 +157,11 @@ def _refuse_foreign(folder: Path) -> None:
         raise InputError(f"{folder} is not a run, and its {taken[0]} would be replaced. Name another --out")
 
 
+def _refuse_audited(folder: Path) -> None:
+    if (folder / AUDIT).exists():
+        raise InputError(f"{folder} holds an audit, and people's labels are never replaced. Name another --out")
+
+
 def _is_run(folder: Path) -> bool:
     return any((folder / mark).exists() for mark in _MARKS_OF_A_RUN)
 
@@ -181,8 +187,8 @@ def _drafting(folder: Path) -> Iterator[Draft]:
 
 def _install_run(draft: Draft) -> None:
     folder, now = draft.folder, datetime.now(UTC).isoformat()
-    if (folder / AUDIT).exists() and not (draft.path / "state/run.json").exists():
-        raise InputError(f"{folder} holds an audit, and people's labels are never replaced. Name another --out")
+    if not (draft.path / "state/run.json").exists():  # a comparison has checked that the audit is its own
+        _refuse_audited(folder)
     parts = [path for path in draft.path.iterdir() if (path / "state").is_dir()]
     for path in (draft.path, *parts):
         own = {name: found for name, found in _hashes(path).items() if path / name.split("/")[0] not in parts}

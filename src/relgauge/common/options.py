@@ -1,4 +1,4 @@
-"""Checks of the options that several commands take."""
+"""Checks of option values."""
 
 from contextvars import ContextVar
 from numbers import Integral
@@ -6,16 +6,15 @@ from typing import Any
 
 from relgauge.common.errors import InputError
 
-RAY_HELP = "spread judging with Ray: local (a worker a GPU), a number of workers, or a cluster: auto or its address"
 FROM_CONFIG: ContextVar[dict[str, Any] | None] = ContextVar("from_config", default=None)
 """The options that the running command took from relgauge.toml, for its result."""
 
-# Typed text may be a percentage without its sign. A number from Python is less likely to be one.
+# Above these, a value with no % sign is ambiguous. Typed text is more likely to lack the sign than a Python number.
 _LARGEST_BARE_TEXT, _LARGEST_BARE_NUMBER = 0.02, 0.2
 
 
 def fraction(value: str | float, option: str, *, zero: bool = False) -> float:
-    """ "0.5%" and 0.005 are one value. A bare 0.5 could be either, and read wrongly it would pass any harm."""
+    """Parse 0.5% or 0.005. A bare 0.5 is refused: as a margin, read as 50%, it would let any harm pass."""
     text = str(value).strip()
     try:
         number = float(text.removesuffix("%"))

@@ -198,7 +198,7 @@ class Option:
 def options_of(job: Callable[..., Any]) -> list[Option]:
     found = []
     for parameter in inspect.signature(job).parameters.values():
-        kind, *about = get_args(parameter.annotation)
+        kind, purpose, *group = get_args(parameter.annotation)
         members = get_args(kind) if get_origin(kind) in (Union, UnionType) else [kind]
-        found.append(Option(parameter, [member for member in members if member is not NoneType], *about))
+        found.append(Option(parameter, [member for member in members if member is not NoneType], purpose, *group))
     return found

@@ -1,6 +1,6 @@
 """The file that a command's --out names. Only a file that the same command wrote, and nobody changed, is replaced.
 
-The hash of each output is kept in a hidden `.relgauge` folder beside it, not in the cache, so it travels with the file.
+The hash of each output is kept in `.relgauge-hashes/` beside it, so that a fresh cache does not lose it.
 """
 
 import os
@@ -58,7 +58,7 @@ class Output:
     @property
     def _record(self) -> Path:
         path = self.path.resolve()
-        return path.parent / ".relgauge" / f"{path.name}.sha256"
+        return path.parent / ".relgauge-hashes" / f"{path.name}.sha256"
 
 
 def claim_output(
