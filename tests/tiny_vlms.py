@@ -43,7 +43,7 @@ def save_llava(folder):
 
 
 @torch.no_grad()
-def plain_qwen_logits(folder, model, before, image, after):
+def plain_qwen_logits(folder, model, before, image, after, reply=()):
     """One prompt through transformers' own image processor, positions and attention."""
     inputs, slots = {}, ""
     if image is not None:
@@ -51,6 +51,6 @@ def plain_qwen_logits(folder, model, before, image, after):
         inputs = dict(processor(images=[image], do_resize=False, return_tensors="pt"))
         slots = f"<|vision_start|>{'<|image_pad|>' * (len(inputs['pixel_values']) // 4)}<|vision_end|>"
     text = f"<|im_start|>user\n{before}{slots}{after}<|im_end|>\n<|im_start|>assistant\n"
-    ids = torch.tensor([Tokenizer.from_file(str(folder / "tokenizer.json")).encode(text).ids])
+    ids = torch.tensor([Tokenizer.from_file(str(folder / "tokenizer.json")).encode(text).ids + list(reply)])
     model.model.rope_deltas = None
     return model(input_ids=ids, mm_token_type_ids=(ids == 4).int(), use_cache=False, **inputs).logits[0, -1]

@@ -90,8 +90,27 @@ def test_many_short_queries_stay_in_blocks(monkeypatch):
 def test_a_kernel_that_aligns_starts_is_noticed(monkeypatch, ends_align):
     monkeypatch.setattr(attention, "varlen_attn", lambda *a, **k: plain(*a, **k, ends_align=ends_align))
     with torch.inference_mode():
-        assert attention._ends_align(torch.empty(0)) == ends_align
+        assert attention._flash_is_right(torch.empty(0)) == ends_align
+
+
+@pytest.mark.parametrize("fault", ["wrong", "removed"])
+def test_the_vision_tower_keeps_its_own_attention_if_the_kernel_fails(qwen, monkeypatch, capsys, fault):
+    spec = vlm_spec(str(qwen), guideline="Grade it.", image_size=128, precision="float32")
+    expected = spec.load().scorer.logits(CASES)
+    monkeypatch.setattr(kernels, "has_flash", lambda *_: True)
+    monkeypatch.setattr(kernels, "varlen_attn", (lambda *a, **k: 2 * plain(*a, **k)) if fault == "wrong" else None)
+    np.testing.assert_array_equal(spec.load().scorer.logits(CASES), expected)
+    assert "for the vision tower does not work" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("activation", "is_used"), [(torch.sigmoid, True), (torch.Tensor.exp2, False), (None, False)])
+def test_the_cpu_vision_attention_is_used_only_if_it_is_right(monkeypatch, activation, is_used):
+    def product(inputs, weight, bias, *_):
+        return activation(torch.nn.functional.linear(inputs.float(), weight.float(), bias.float())).bfloat16()
+
+    monkeypatch.setattr(torch.ops.mkldnn, "_linear_pointwise", product)
+    assert kernels._full_attention_is_right.__wrapped__() == is_used
 
 
 def test_a_kernel_that_cannot_run_is_noticed():
-    assert not attention._ends_align(torch.empty(0))  # PyTorch has none for a CPU
+    assert not attention._flash_is_right(torch.empty(0))  # PyTorch has none for a CPU

@@ -84,6 +84,7 @@ def test_another_family_runs_one_prompt_at_a_time(tmp_path):
     np.testing.assert_allclose(chances.sum(axis=1), 1, atol=1e-6)
     assert len(np.unique(chances, axis=0)) == 3
     assert judge.explain(cases[0])[0] == "USER: Grade it.\n<image>title: Shoe\nQuery: shoe\nGrade from 1 to 5? BOT: "
+    assert [type(reason) for reason in judge.reasons(cases[1:], [1, 5])] == [str, str]
 
 
 def test_missing_or_damaged_weights_are_refused(qwen, tmp_path):

@@ -9,8 +9,8 @@ from tiny_vlms import picture, plain_qwen_logits
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from relgauge.common.errors import InputError
-from relgauge.judges.protocol import Case
-from relgauge.judges.vlm import kernels
+from relgauge.judges.protocol import REASON_QUESTION, Case
+from relgauge.judges.vlm import generation, kernels
 from relgauge.judges.vlm.attention import BLOCK
 from relgauge.judges.vlm.batch_limits import BatchLimits
 from relgauge.judges.vlm.packing import Branch, pack
@@ -43,6 +43,27 @@ def test_qwen_gives_the_logits_of_plain_transformers(qwen):
     ]
     assert np.ptp(expected, axis=0).min() > 0.01
     np.testing.assert_allclose(scorer.logits(CASES), expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("case", CASES[:2], ids=["picture", "text"])
+def test_a_reason_is_what_plain_transformers_would_write(qwen, monkeypatch, case):
+    monkeypatch.setattr(generation, "MAX_NEW_TOKENS", 5)
+    spec = vlm_spec(str(qwen), guideline="Grade it.", image_size=128, precision="float32")
+    judge, model = spec.load(), AutoModelForImageTextToText.from_pretrained(qwen)
+    reader, steps = judge.scorer.reader, []
+    output_layer = reader.family.model.get_output_embeddings()
+    output_layer.register_forward_hook(lambda _module, _inputs, logits: steps.append(logits[0]))
+    [reason] = judge.reasons([Case(case.fields, case.image, ["red shoe"])], [4])
+
+    after = f"{reader.prompt.item(case.fields)}{reader.prompt.query('red shoe')}<|im_end|>\n<|im_start|>assistant\n4"
+    after += f"<|im_end|>\n<|im_start|>user\n{REASON_QUESTION}"
+    image, reply = case.image and reader.family.shown(case.image), []
+    for logits in steps:
+        expected = plain_qwen_logits(qwen, model, reader.prompt.guideline, image, after, reply)
+        torch.testing.assert_close(logits, expected, atol=1e-4, rtol=0)
+        reply.append(int(expected.argmax()))
+    assert (spec.gives_reasons, len(reply)) == (True, 5)
+    assert reason == reader.tokenizer.decode(reply, skip_special_tokens=True)
 
 
 def test_smolvlm_gives_the_logits_of_plain_transformers():
@@ -114,14 +135,15 @@ def test_the_vision_attention_holds_for_extreme_scores(offset):
     torch.testing.assert_close(kernels.full_attention(query, key, value, 0.25).float(), expected, atol=0.03, rtol=0)
 
 
-def test_batches_shrink_when_memory_runs_out(qwen, monkeypatch):
+@pytest.mark.parametrize("error", [torch.OutOfMemoryError(), RuntimeError("MPS backend out of memory (MPS ...)")])
+def test_batches_shrink_when_memory_runs_out(qwen, monkeypatch, error):
     scorer = vlm_spec(str(qwen), image_size=128, precision="float32").load().scorer
     cases = [Case({"title": ["words " * 20]}, picture(seed), ["query"]) for seed in range(12)]
     expected, states, limit = scorer.logits(cases), scorer.reader.states, 700
 
     def within_limit(branches, *rest):
         if sum(map(len, branches)) > limit:
-            raise torch.OutOfMemoryError
+            raise error
         return states(branches, *rest)
 
     monkeypatch.setattr(scorer.reader, "states", within_limit)
@@ -134,10 +156,13 @@ def test_batches_shrink_when_memory_runs_out(qwen, monkeypatch):
         scorer.logits(cases)
 
 
-def test_batches_follow_free_memory():
+def test_batches_follow_free_memory(monkeypatch):
     class FourBillion:
         hidden_size, intermediate_size, num_hidden_layers = 2560, 9728, 36
 
     scoring = [BatchLimits.within(free, FourBillion, training=False).tokens for free in (0, 3e9, 70e9)]
     training = [BatchLimits.within(free, FourBillion, training=True).tokens for free in (0, 14e9, 70e9)]
     assert (scoring, training) == ([256, 2048, 16384], [256, 1024, 4096])
+    monkeypatch.setattr(torch.mps, "recommended_max_memory", lambda: 22e9)
+    monkeypatch.setattr(torch.mps, "driver_allocated_memory", lambda: 16e9)
+    assert BatchLimits.on(torch.device("mps"), FourBillion, training=False).tokens == 2048

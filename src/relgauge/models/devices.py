@@ -124,6 +124,12 @@ def gpu_memory() -> int:
     return torch.mps.recommended_max_memory() if device.type == "mps" else 0
 
 
+def is_out_of_memory(error: Exception) -> bool:
+    import torch
+
+    return isinstance(error, torch.OutOfMemoryError) or "MPS backend out of memory" in str(error)
+
+
 def cpu_has_bfloat16() -> bool:
     """Without these instructions bfloat16 is emulated, and several times slower than float32."""
     return _cpu_has("avx512_bf16|amx_bf16")

@@ -21,7 +21,7 @@ class Workers:
         cores = torch.get_num_threads()
         try:
             yield self._pool
-        except torch.OutOfMemoryError:
+        except RuntimeError:  # such as a lack of memory
             self._pool.submit(int).result()  # a GPU has one worker, and what it has queued must end before a retry
             raise
         finally:

@@ -13,6 +13,8 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.attention.varlen import varlen_attn
 
+from relgauge.models.kernel_check import agrees, report_fallback, sample_values
+
 BLOCK = 64  # tokens that share one list of keys
 _ROUND_KEYS = 32  # a CPU kernel is compiled, and kept in memory, for each distinct shape
 _MAX_KEYS_PER_TOKEN = 12  # about as many as BlockAttention copies
@@ -107,23 +109,27 @@ def attention_layout(ends: np.ndarray, first: int, like: Tensor) -> BlockAttenti
 def has_flash(device: torch.device, dtype: torch.dtype) -> bool:
     if device.type != "cuda" or dtype == torch.float32 or torch.cuda.get_device_capability(device) < (8, 0):
         return False
-    return torch.backends.cuda.is_flash_attention_available() and _ends_align(
-        torch.empty(0, device=device, dtype=dtype)
-    )
+    if not torch.backends.cuda.is_flash_attention_available():
+        return False
+    if not (works := _flash_is_right(torch.empty(0, device=device, dtype=dtype))):
+        report_fallback("FlashAttention kernel")
+    return works
 
 
-def _ends_align(like: Tensor) -> bool:
-    """With fewer queries than keys, the last query must see the last key. PyTorch does not promise that."""
+def _flash_is_right(like: Tensor) -> bool:
+    """Compares values and gradients with `BlockAttention`, on a small tree with a cached prefix.
+
+    With fewer queries than keys, the causal mask must align the last query with the last key. PyTorch does not
+    promise that.
+    """
+    ends, cached = np.array([8, 8, 8, 8, 6, 6, 8, 8]), 2
+
+    def attend(kernel: type[BlockAttention | FlashAttention], like: Tensor) -> Tensor:
+        inputs = sample_values(len(ends) - cached, 4, 64), sample_values(2, 2, len(ends), 64, seed=1)
+        query, key_values = (part.to(like).requires_grad_() for part in inputs)
+        mixed = kernel.of(ends, cached, like).attend(query, (key_values[0], key_values[1]), 0.125)
+        gradients = torch.autograd.grad(mixed.float().square().sum(), [query, key_values])
+        return torch.cat([part.flatten() for part in (mixed, *gradients)])
+
     with torch.inference_mode(False), torch.enable_grad():
-        values = torch.arange(4.0).to(like)[None, :, None].repeat(1, 1, 64).requires_grad_()
-        try:
-            mixed = FlashAttention.of(np.full(4, 4), 2, like).attend(
-                like.new_zeros(2, 1, 64), (values.detach(), values), 1.0
-            )
-            mixed.sum().backward()
-        except torch.OutOfMemoryError:
-            raise
-        except RuntimeError:  # a GPU that the kernel was not built for
-            return False
-    found = [*mixed[:, 0].tolist(), *(values.grad[0, :, 0].tolist() if values.grad is not None else [0] * 4)]
-    return np.allclose(found, [1, 3 / 2, 7 / 12, 7 / 12, 7 / 12, 1 / 4], atol=0.02)
+        return agrees(lambda: attend(FlashAttention, like), attend(BlockAttention, torch.empty(0)), 0.03)

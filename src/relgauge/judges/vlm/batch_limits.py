@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import torch
 
 from relgauge.common.errors import InputError
+from relgauge.models.devices import is_out_of_memory
 
 Outcome = TypeVar("Outcome")
 
@@ -23,7 +24,11 @@ class BatchLimits:
     def on(cls, device: torch.device, config: Any, *, training: bool) -> "BatchLimits":
         if device.type == "cpu":
             return cls(_CPU_TOKENS[training], 1, training=training)
-        return cls.within(torch.cuda.mem_get_info(device)[0], config, training=training)
+        if device.type == "mps":  # the CPU and other programs share this memory, so half of it is left to them
+            free_bytes = (torch.mps.recommended_max_memory() - torch.mps.driver_allocated_memory()) // 2
+        else:
+            free_bytes = torch.cuda.mem_get_info(device)[0]
+        return cls.within(free_bytes, config, training=training)
 
     @classmethod
     def within(cls, free_bytes: int, config: Any, *, training: bool) -> "BatchLimits":
@@ -39,9 +44,11 @@ class BatchLimits:
         while True:
             try:
                 return work()
-            except torch.OutOfMemoryError:
-                pass  # leaving the handler frees the tensors that the traceback holds
-            torch.cuda.empty_cache()
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
+            # Only outside the handler are the tensors that the traceback holds freed.
+            (torch.mps if torch.backends.mps.is_available() else torch.cuda).empty_cache()
             self._shrink()
 
     def _shrink(self) -> None:
@@ -52,5 +59,5 @@ class BatchLimits:
         else:
             raise InputError(
                 "the GPU has too little free memory for even one item: "
-                "stop other programs on it, or choose a smaller model or --image-size"
+                "stop other programs on it, choose a smaller model or --image-size, or use --device cpu"
             )

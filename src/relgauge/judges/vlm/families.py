@@ -19,6 +19,7 @@ from relgauge.judges.vlm.config import Setup
 class Family(ABC):
     opening: str  # before the guideline
     closing: str  # after the question
+    next_turn: str  # between the answer and a further question
     answer_lead = ""  # between the closing and the digit
     picture_marks: tuple[str, str, str]  # before the picture, for each of its tokens, and after it
     positions_on_grid = False
@@ -66,6 +67,7 @@ class SmolVLM(Family):
     """One square tile a picture, where the processor's default of 17 costs 17 times as much."""
 
     closing = "<end_of_utterance>\nAssistant:"
+    next_turn = "<end_of_utterance>\nUser: "
     answer_lead = " "
     picture_marks = "<fake_token_around_image><global-img>", "<image>", "<fake_token_around_image>"
     resample = Image.Resampling.LANCZOS
@@ -89,6 +91,7 @@ class Qwen3VL(Family):
 
     opening = "<|im_start|>user\n"
     closing = "<|im_end|>\n<|im_start|>assistant\n"
+    next_turn = "<|im_end|>\n<|im_start|>user\n"
     picture_marks = "<|vision_start|>", "<|image_pad|>", "<|vision_end|>"
     positions_on_grid = True
     resample = Image.Resampling.BICUBIC

@@ -23,6 +23,10 @@ class VlmJudge:
     def grade(self, cases: Sequence[Case]) -> NDArray[np.float32]:
         return grade_chances(self.scorer.logits(cases) / self._temperature)
 
+    def reasons(self, cases: Sequence[Case], grades: Sequence[int]) -> list[str | None]:
+        pairs = [Case(case.fields, case.image, [query]) for case in cases for query in case.queries]
+        return [self.scorer.reason(pair, grade) for pair, grade in zip(pairs, grades, strict=True)]
+
     def explain(self, case: Case) -> tuple[str, Image | None]:
         return self.scorer.explain(case)
 

@@ -55,12 +55,14 @@ def load_model(setup: Setup, device: Any = None) -> Any:
 @torch.no_grad()
 def apply_changes(model: Any, file: Path, lora_scale: float) -> None:
     """Adapters are added into the weights, so that a tuned judge is as fast as its base."""
-    with loading(file.parent), safe_open(file, "pt", str(model.device)) as changes:
+    with loading(file.parent), safe_open(file, "pt") as changes:
         for name in changes.keys():  # noqa: SIM118 (not a dict)
             if name.endswith(".lora_A.weight"):
                 down, up = (changes.get_tensor(name.replace("lora_A", part)).float() for part in ("lora_A", "lora_B"))
                 weight = model.get_parameter(name.removeprefix("base_model.model.").replace(".lora_A", ""))
-                weight.copy_(torch.addmm(weight.float(), up, down, alpha=lora_scale))
+                weight.copy_(
+                    torch.addmm(weight.float(), up.to(weight.device), down.to(weight.device), alpha=lora_scale)
+                )
             elif not name.endswith(".lora_B.weight"):
                 model.get_parameter(name).copy_(changes.get_tensor(name))
 

@@ -7,15 +7,16 @@ import torch
 from numpy.typing import NDArray
 from PIL.Image import Image
 
-from relgauge.judges.protocol import Case
+from relgauge.judges.protocol import REASON_QUESTION, Case
 from relgauge.judges.vlm import kernels
 from relgauge.judges.vlm.batch_limits import BatchLimits
+from relgauge.judges.vlm.generation import generate
 from relgauge.judges.vlm.image_features import ImageFeatureCache
 from relgauge.judges.vlm.packing import Branch, group_branches
 from relgauge.judges.vlm.reader import Reader
 from relgauge.models.workers import Workers
 
-_BATCH_OPERATIONS = {"cpu": 2e12, "cuda": 5e14}  # about five seconds of one worker, in 16 bits
+_BATCH_OPERATIONS = {"cpu": 2e12, "mps": 5e13, "cuda": 5e14}  # about five seconds of one worker, in 16 bits
 
 
 class PackedScorer:
@@ -56,6 +57,17 @@ class PackedScorer:
         if scored:
             logits[readable] = torch.cat(scored).cpu().numpy()
         return logits
+
+    @torch.no_grad()
+    def reason(self, case: Case, grade: int) -> str | None:
+        """The model's answer when it is asked why it gave this grade for the case's first query."""
+        reader, family = self.reader, self.reader.family
+        if (query := reader.query_tokens(case.queries[0])) is None:
+            return None
+        follow_up = reader.prompt.tokens(family.next_turn + REASON_QUESTION + family.closing)
+        branch = reader.branch(case.fields, self._grid(case), [[*query, reader.answer_ids[grade - 1], *follow_up]])
+        features = None if case.image is None else family.features([case.image])[0]
+        return generate(reader, branch, features, self._prefix)
 
     def explain(self, case: Case) -> tuple[str, Image | None]:
         reader = self.reader

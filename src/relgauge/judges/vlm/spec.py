@@ -41,7 +41,8 @@ def spec_of(name: str, setup: Setup) -> JudgeSpec:
         **asdict(setup.wording),
         **({"tuning": setup.tuning.identity()} if setup.tuning else {}),
     }
-    return JudgeSpec(name, identity, load, setup.image_size)
+    # A fine-tuned judge answers through its own head, and was never taught to write.
+    return JudgeSpec(name, identity, load, setup.image_size, gives_reasons=setup.tuning is None)
 
 
 def choose_image_size(folder: Path, asked: int | None) -> int:
