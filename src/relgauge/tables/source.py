@@ -17,7 +17,7 @@ from relgauge.common.errors import InputError
 from relgauge.tables.scratch import copied
 
 _URL = re.compile(r"[a-z][a-z0-9+]+://", re.IGNORECASE)
-_DECOMPRESSORS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma", ".zst": "backports.zstd"}
+_DECOMPRESSORS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma", ".zst": "compression.zstd"}
 
 
 class ArrowTable(Protocol):
