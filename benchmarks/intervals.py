@@ -29,6 +29,13 @@ def coverage(world: World, trials: int, rng: np.random.Generator) -> np.ndarray:
     return counts / trials
 
 
+def coverage_with_mde(world: World, mde: float, trials: int, rng: np.random.Generator) -> float:
+    """`--mde` looks at the labels to decide when to stop, which could make its interval too narrow."""
+    delta = world.truth()[0]
+    runs = (spender(*world.experiment(rng), rng).until_mde(mde, ALPHA).effect(ALPHA) for _ in range(trials))
+    return float(np.mean([found.ci_low <= delta <= found.ci_high for found in runs]))
+
+
 def false_discovery_rate(trials: int, rng: np.random.Generator) -> np.ndarray:
     """Rows as above. Columns: the share of discoveries that are false, and the share of true effects that are found."""
     world, sums = two_harmed_segments(rng), np.zeros((2, 2))
@@ -54,13 +61,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=2000)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--only", nargs="+", default=[*WORLDS, "segments", "power"])
+    parser.add_argument("--only", nargs="+", default=[*WORLDS, "mde", "segments", "power"])
     options = parser.parse_args()
     print(f"{'':32}{'every label':^24}{'a budget':^24}\n{'':32}" + "   delta    lift   found" * 2)
     for name in filter(WORLDS.get, options.only):
         rng = np.random.default_rng([options.seed, list(WORLDS).index(name)])
         shares = coverage(WORLDS[name](rng), options.trials, rng)
         print(f"{name:32}" + "".join(f"{share:8.1%}" for share in shares.ravel()), flush=True)
+    if "mde" in options.only:
+        rng = np.random.default_rng(options.seed)
+        print(
+            f"With --mde 3%, delta is held {coverage_with_mde(broad(rng), 0.03, options.trials, rng):.1%} of the time"
+        )
     if "segments" in options.only:
         rates = false_discovery_rate(options.trials, np.random.default_rng(options.seed))
         for name, (false, true) in zip(("every label", "a budget"), rates, strict=True):
