@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import polars as pl
 import pytest
 from experiments import catalogue, judge, shop
@@ -64,3 +66,14 @@ def test_a_small_segment_gets_its_floor():
     log = queries.select("query", count=pl.when("rare").then(2).otherwise(1000))
     result = relgauge.compare(control, treatment, labels=labels, k=10, log=log, segments=queries, budget=1000)
     assert result.labels["query"].str.ends_with("0").sum() > 30
+
+
+@pytest.mark.parametrize("options", [{}, {"budget": 200}, {"until": "verdict"}])
+def test_a_dry_run_counts_the_labels_and_buys_none(options):
+    control, treatment, labels = shop(60, noise=(1, 4))
+    options |= {"items": catalogue(labels), "judge": judge(), "out": "run"}
+    planned = relgauge.compare(control, treatment, **options, dry_run=True)
+    assert not Path("run").exists()
+    result = relgauge.compare(control, treatment, **options)
+    assert result.labels_new == result.labels_used
+    assert (planned.pairs > result.labels_used) if "until" in options else (planned.pairs == result.labels_used)

@@ -1,100 +1,23 @@
-"""One treatment against the control: label its pairs, then analyse the labels."""
+"""From each treatment's labels to the result of a comparison."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
 import polars as pl
 
 from relgauge.analysis.advice import advise
 from relgauge.analysis.estimates import Evidence, count_gaps, finish, per_query_table
-from relgauge.analysis.results import Comparison, ErrorAllowance, JudgesAnswer, Validated
-from relgauge.common import options
-from relgauge.common.command_line import CommandLine
-from relgauge.common.errors import InputError
-from relgauge.experiment.experiment import Experiment, indices
+from relgauge.analysis.results import Comparison, Comparisons, ErrorAllowance, JudgesAnswer, Validated
+from relgauge.analysis.run_folder import Draft
+from relgauge.experiment.experiment import indices
 from relgauge.experiment.inputs import Treatment
-from relgauge.labelling.blindness import BlindnessCheck
-from relgauge.labelling.budget import BudgetSampler, Graded
-from relgauge.labelling.error_model import ErrorModel
+from relgauge.labelling.budget import Graded
 from relgauge.labelling.sources import LabelSource
 from relgauge.labelling.table import label_table
-from relgauge.stats.arrays import Floats
+from relgauge.labelling.treatments import ComparisonSettings, Labelled
 from relgauge.stats.effect import Effect
-from relgauge.stats.estimator import ALPHA
-
-
-@dataclass(frozen=True)
-class ComparisonSettings:
-    """What the treatments of one comparison share."""
-
-    margin: float  # the non-inferiority margin
-    budget: int | None
-    mde: float | None
-    until_verdict: bool
-    seed: int
-    command: CommandLine
-    alpha: float = ALPHA
-
-    @classmethod
-    def checked(
-        cls,
-        *,
-        margin: str | float,
-        budget: int | None,
-        mde: str | float | None,
-        until: str | None,
-        seed: int,
-        command: CommandLine,
-    ) -> "ComparisonSettings":
-        options.not_both(budget=budget, mde=mde)
-        options.not_both(until=until, mde=mde)
-        if until not in (None, "verdict"):
-            raise InputError(f"--until takes verdict, not {until!r}")
-        return cls(
-            margin=options.fraction(margin, "--margin", zero=True),
-            budget=None if budget is None else options.whole(budget, "--budget", 1),
-            mde=None if mde is None else options.fraction(mde, "--mde"),
-            until_verdict=until is not None,
-            seed=options.whole(seed, "--seed", 0),
-            command=command,
-        )
-
-    def for_treatments(self, treatments: int) -> "ComparisonSettings":
-        """With the Bonferroni correction, so that the intervals of all treatments hold at once."""
-        return replace(self, alpha=ALPHA / treatments)
-
-
-@dataclass(frozen=True)
-class Labelled:
-    """An experiment with all the labels that it will get."""
-
-    graded: Graded  # with calibrated grades and the labels' errors
-    raw_grades: Floats
-    labels: pl.DataFrame  # a row for each pair that was asked for, as `LabelCache.table` gives it
-    errors: ErrorModel
-    alpha: float  # less than the comparison's, if earlier looks spent some
-    stopped_early: bool
-    blindness: BlindnessCheck | None
-    unreliable: str | None
-
-
-def label_experiment(experiment: Experiment, source: LabelSource, settings: ComparisonSettings) -> Labelled:
-    budget_rng, blindness_rng, calibration_rng = np.random.default_rng(settings.seed).spawn(3)
-    cache, errors = source.open(experiment, calibration_rng)
-    sampler, alpha, stopped_early = BudgetSampler(experiment, cache, budget_rng, errors), settings.alpha, False
-    if settings.until_verdict:
-        graded, alpha, stopped_early = sampler.until_verdict(settings.margin, alpha, settings.budget)
-    elif settings.mde:
-        graded = sampler.until_mde(settings.mde, alpha)
-    else:
-        graded = sampler.budget(settings.budget) if settings.budget else sampler.everything()
-    labels = cache.table()
-    labels = labels.with_columns(grade=pl.Series(graded.grades[indices(labels["pair"])]).fill_nan(None))
-    blindness, unreliable = source.check(experiment, np.where(cache.by_model, cache.grades, np.nan), blindness_rng)
-    return Labelled(graded, cache.grades, labels, errors, alpha, stopped_early, blindness, unreliable)
 
 
 def analyse(
@@ -103,11 +26,15 @@ def analyse(
     source: LabelSource,
     settings: ComparisonSettings,
     *,
-    folders: Sequence[Path | None],
+    draft: Draft | None,
     notices: Sequence[str],
-) -> list[Comparison]:
-    each = zip(treatments, labelled, folders, strict=True)
-    return finish([replace(_analyse_one(*own, source, settings), notices=list(notices)) for own in each])
+) -> Comparisons:
+    """`draft` is the run's folder, if it is to have one."""
+    names = [treatment.name for treatment in treatments]
+    folders = [part.folder for part in draft.parts(names)] if draft else [None] * len(names)
+    each, settings = zip(treatments, labelled, folders, strict=True), settings.for_treatments(len(names))
+    results = finish([replace(_analyse_one(*own, source, settings), notices=list(notices)) for own in each])
+    return Comparisons.of(results, draft.folder if draft else None)
 
 
 def _analyse_one(
@@ -132,6 +59,7 @@ def _analyse_one(
         labels_used=labels["label"].count(),
         labels_new=int(labels["new"].sum()),
         stopped_early=labelled.stopped_early,
+        tokens=source.labeller and source.labeller.usage(),
         judge=source.name,
         use=source.use,
         validation=validation

@@ -93,7 +93,7 @@ class Evidence:
         return Heaviest(self.experiment.names["query"][query], float(shares[query]), float(part))
 
 
-def finish(results: list[AnyComparison]) -> list[AnyComparison]:
+def finish[AnyComparison: Comparison](results: list[AnyComparison]) -> list[AnyComparison]:
     """Benjamini-Hochberg over every segment of every treatment, then whether each passes, and its words."""
     p_values = np.array([segment.p_value for result in results for segment in result.segments])
     q_values = iter(benjamini_hochberg(p_values).tolist())

@@ -8,6 +8,7 @@ import polars as pl
 
 from relgauge.common.result import Result
 from relgauge.experiment.build import Coverage
+from relgauge.judges.usage import TokenUsage
 from relgauge.labelling.blindness import BlindnessCheck
 from relgauge.stats.effect import Verdict
 
@@ -140,6 +141,7 @@ class Comparison(Result):
     pairs_moved: int
     labels_used: int
     labels_new: int = 0
+    tokens: TokenUsage | None = None  # those that a server judge used, for all treatments together
     stopped_early: bool = False  # by --until verdict
     judge: str
     use: str
@@ -174,7 +176,7 @@ class Comparisons(Result):
     out: str | None
 
     @classmethod
-    def of(cls, treatments: list[Comparison], folder: Path | None) -> "Comparisons":
+    def of(cls, treatments: list[Comparison], folder: Path | None) -> Comparisons:
         passed = all(result.passed for result in treatments)
         return cls(passed=passed, treatments=treatments, out=str(folder) if folder else None)
 

@@ -19,11 +19,11 @@ class Traffic:
     draws: pl.DataFrame  # query, [market], DRAW_COLUMNS, then one column a dimension
 
     @classmethod
-    def equal(cls, queries: pl.DataFrame) -> "Traffic":
+    def equal(cls, queries: pl.DataFrame) -> Traffic:
         return cls("equal", _filled(queries))
 
     @classmethod
-    def of_log(cls, log: pl.DataFrame, cuts: Cuts) -> "Traffic":
+    def of_log(cls, log: pl.DataFrame, cuts: Cuts) -> Traffic:
         broken = log.filter(pl.col("count") != pl.col("count").round())
         if broken.height:
             raise InputError(
@@ -34,7 +34,7 @@ class Traffic:
         return cls("log", _filled(log.rename({"count": "repeats"}).with_columns(popularity)))
 
     @classmethod
-    def of_sample(cls, sample: pl.DataFrame) -> "Traffic":
+    def of_sample(cls, sample: pl.DataFrame) -> Traffic:
         if sample.is_empty():
             raise InputError("the sample has no rows")
         sample = sample.drop("repeats", "sampled_share", strict=False)

@@ -1,24 +1,23 @@
 """Two rankings in, a verdict out."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from relgauge.analysis.comparison import ComparisonSettings, Labelled, analyse, label_experiment
+from relgauge.analysis.comparison import analyse
 from relgauge.analysis.gate import check_gate_options, enforce_gate
 from relgauge.analysis.results import Comparison, Comparisons
-from relgauge.analysis.run import save_overview, save_run
-from relgauge.analysis.run_folder import Draft, new_run
+from relgauge.analysis.run_folder import new_run
 from relgauge.common.command_line import CommandLine
 from relgauge.common.text import collected_notices
 from relgauge.experiment.arms import read_experiment_arms
 from relgauge.experiment.inputs import align_treatments, read_query_tables
 from relgauge.jobs import options as opt
+from relgauge.labelling.dry_run import DryRun
 from relgauge.labelling.options import JudgeOptions
-from relgauge.labelling.sources import LabelOptions, LabelSource, open_labels
-from relgauge.report.pages import write_index, write_pages
+from relgauge.labelling.sources import LabelOptions, open_labels
+from relgauge.labelling.treatments import ComparisonSettings, estimate_cost, label_treatments
+from relgauge.report.comparison_files import write_comparison
 from relgauge.stats.popularity import THIRDS
-from relgauge.tables.items import read_items
 from relgauge.tables.source import Source
 
 
@@ -49,6 +48,8 @@ def compare(
     until: Annotated[
         Literal["verdict"] | None, "stop labelling as soon as more labels cannot change the verdict", opt.Group.COST
     ] = None,
+    dry_run: opt.DryRun = False,
+    price: opt.Price = None,
     margin: Annotated[
         str | float, "the non-inferiority margin: the largest drop that counts as no harm", opt.Group.VERDICT
     ] = "0.5%",
@@ -67,7 +68,7 @@ def compare(
     arms: opt.Arms = (),
     headers: opt.Headers = (),
     columns: opt.Columns = (),
-) -> Comparison | Comparisons:
+) -> Comparison | Comparisons | DryRun:
     """Say whether the treatment helped or harmed relevance, from sDCG@K of both arms on the same queries."""
     given = dict(locals())
     command = CommandLine.of(compare, given)
@@ -89,34 +90,13 @@ def compare(
             lists, source = source.matched_with(lists)
             treatments = align_treatments(lists, tables, k=k, short_lists=short_lists, absent=absent, seed=seed)
             del lists  # at scale, as large as all the rest
-            settings = settings.for_treatments(len(treatments))
-            parts = draft.parts([one.name for one in treatments]) if draft else []
-            folders = [part.folder for part in parts] or [None] * len(treatments)
-            labelled = [label_experiment(one.experiment, source, settings) for one in treatments]
-            results = analyse(treatments, labelled, source, settings, folders=folders, notices=notices)
-            together = Comparisons.of(results, draft.folder if draft else None)
+            if dry_run:
+                return estimate_cost(treatments, source, settings)
+            labelled = label_treatments(treatments, source, settings)
+            results = analyse(treatments, labelled, source, settings, draft=draft, notices=notices)
             if draft:
-                _write_report(draft, parts, together, labelled, source, headers)
+                write_comparison(draft, results, labelled, source, headers)
 
-    outcome = results[0] if len(results) == 1 else together
+    outcome = results.treatments[0] if len(treatments) == 1 else results
     enforce_gate(outcome, gate, fail_on)
     return outcome
-
-
-def _write_report(
-    draft: Draft,
-    parts: Sequence[Draft],
-    results: Comparisons,
-    labelled: Sequence[Labelled],
-    source: LabelSource,
-    headers: Sequence[str],
-) -> None:
-    items, columns = source.options.items, source.options.columns
-    for part, result, one in zip(parts, results.treatments, labelled, strict=True):
-        ids = one.graded.experiment.pairs["item_id"].unique()
-        snapshot = None if items is None else read_items(items, ids, columns=columns, measurements=True)
-        run = save_run(part, result, one.graded, one.labels, snapshot, source.guideline, source.rate())
-        write_pages(result, run, headers)
-    if len(parts) > 1:
-        save_overview(draft, results)
-        write_index(results, draft.path)

@@ -9,7 +9,7 @@ import numpy as np
 
 from relgauge.common.numbers import lift_range
 from relgauge.common.text import tell
-from relgauge.experiment.experiment import Experiment, indices
+from relgauge.experiment.experiment import AlignedArms, Experiment, indices
 from relgauge.labelling.error_model import ErrorModel
 from relgauge.labelling.graders import LabelCache
 from relgauge.stats.arrays import Floats, Indices
@@ -53,7 +53,7 @@ class Graded:
         return effect(self.experiment.design, self.rankings, self.measures, alpha, rows)
 
 
-def segment_rows(experiment: Experiment) -> Iterator[tuple[str, str, Indices]]:
+def segment_rows(experiment: AlignedArms) -> Iterator[tuple[str, str, Indices]]:
     """Each segment's dimension, its name, and its rows of the design."""
     for names in experiment.segments:
         groups = names.to_frame("name").with_row_index("rows").group_by("name").agg("rows").sort("name")
@@ -83,10 +83,10 @@ class BudgetSampler:
     def pairs(self, draw: Draw | None) -> Indices:
         return np.arange(self._experiment.pairs.height) if draw is None else draw.pairs()
 
-    @property
-    def enough_for_all(self) -> int:
-        """The budget that gives the same delta as labelling every pair."""
-        return max(exact_budget(self._moved), PILOT_LABELS)
+    def most_labels(self, cap: int | None = None) -> int:
+        """The budget that gives the same delta as labelling every pair, or `cap` if that is less."""
+        enough = max(exact_budget(self._moved), PILOT_LABELS)
+        return min(cap or enough, enough)
 
     def until_mde(self, mde: float, alpha: float) -> Graded:
         """Extend one draw until it is precise enough. The sign and size of the effect have no say in when."""
@@ -100,14 +100,14 @@ class BudgetSampler:
             if shortfall <= 1:
                 return graded
             labels = math.ceil(labels * min(max(shortfall**2, _LEAST_GROWTH), _MOST_GROWTH))
-        return self.budget(self.enough_for_all)
+        return self.budget(self.most_labels())
 
-    def until_verdict(self, margin: float, alpha: float, most_labels: int | None) -> tuple[Graded, float, bool]:
+    def until_verdict(self, margin: float, alpha: float, cap: int | None) -> tuple[Graded, float, bool]:
         """Extend one draw until more labels could not change the verdict.
 
         Also gives the alpha of the look at which it stopped, and whether that was before the last.
         """
-        *early, last = plan_looks(min(most_labels or self.enough_for_all, self.enough_for_all), alpha)
+        *early, last = plan_looks(self.most_labels(cap), alpha)
         for look in early:
             graded = self.budget(look.labels)
             found = graded.effect(look.alpha)

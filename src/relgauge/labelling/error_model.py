@@ -34,7 +34,7 @@ class Offsets:
     pairs: int
 
     @classmethod
-    def of(cls, overlap: Overlap, slope: float, queries: int) -> "Offsets":
+    def of(cls, overlap: Overlap, slope: float, queries: int) -> Offsets:
         differences, pairs = overlap.people - slope * overlap.judge, len(overlap.query)
         mean = float(differences.mean()) if pairs else 0.0
         residuals = differences - mean

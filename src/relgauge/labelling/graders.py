@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 _GRADES = ("label", "score", AS_JUDGED)
 _FEWEST_SECOND_RATINGS = 20
+_QUIET_PAIRS = 500  # a further request for fewer is not announced
 _CALIBRATION_PAIRS = 100, 1000  # the fewest and the most of people's pairs that a judge is asked to label too
 
 
@@ -107,7 +108,7 @@ class TableGrader:
 
 
 class JudgeGrader:
-    def __init__(self, experiment: AlignedArms, labeller: "Labeller") -> None:
+    def __init__(self, experiment: AlignedArms, labeller: Labeller) -> None:
         self._experiment, self._labeller, self._has_labels = experiment, labeller, False
         names = experiment.names[experiment.pairs["query_no"].unique()]
         if "query_id" in names.columns:
@@ -118,7 +119,7 @@ class JudgeGrader:
 
     def grade(self, pairs: Indices) -> pl.DataFrame:
         named = self._experiment.named_pairs(pairs)
-        labels = self._labeller.label(named)
+        labels = self._labeller.label(named, quiet=self._has_labels and len(pairs) < _QUIET_PAIRS)
         if not self._has_labels:
             require_labels(labels)
             self._has_labels = True

@@ -81,7 +81,7 @@ class LabelTable:
         return cls(name_of(source), as_grades(labels, used_scale, texts), used_scale)
 
     @classmethod
-    def joined(cls, tables: Sequence["LabelTable"]) -> "LabelTable | None":
+    def joined(cls, tables: Sequence[LabelTable]) -> LabelTable | None:
         """A pair that is in several tables has several raters."""
         if len({"market" in table.grades.columns for table in tables}) > 1:
             raise InputError("some tables of --labels have a market column and some do not. Add it to all, or to none")
@@ -90,7 +90,7 @@ class LabelTable:
         grades = pl.concat([table.grades for table in tables], how="diagonal_relaxed")
         return cls(" and ".join(table.name for table in tables), grades, tables[0].scale)
 
-    def as_a_models(self) -> "LabelTable":
+    def as_a_models(self) -> LabelTable:
         """With a score and probabilities, by which the run's own table of labels is later known to be a model's."""
         grades = self.grades if "score" in self.grades.columns else self.grades.with_columns(score="label")
         if "p1" not in grades.columns:
@@ -105,7 +105,7 @@ class LabelSource:
 
     people: LabelTable | None
     model_table: LabelTable | None
-    labeller: "Labeller | None"
+    labeller: Labeller | None
     validation: Validation | None
     options: LabelOptions
 
@@ -147,7 +147,7 @@ class LabelSource:
             found |= {"items": self.labeller.items_digest(), "judge": self.labeller.spec.fingerprint}
         return found | ({"scale": str(self.scale)} if self.options.scale or self.people or self.model_table else {})
 
-    def matched_with(self, arms: Mapping[str, pl.DataFrame]) -> tuple[dict[str, pl.DataFrame], "LabelSource"]:
+    def matched_with(self, arms: Mapping[str, pl.DataFrame]) -> tuple[dict[str, pl.DataFrame], LabelSource]:
         """The arms and these labels, with ids that pandas saved as 7.0 respelled where that makes them match."""
         own = {name: table for name in ("people", "model_table") if (table := getattr(self, name))}
         frames = [*arms.values(), *(table.grades for table in own.values())]

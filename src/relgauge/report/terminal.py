@@ -45,6 +45,8 @@ def _figures(result: Comparison) -> Iterator[tuple[str, str]]:
     yield "Queries", f"{result.queries:,}{searches}"
     new = f" ({result.labels_new:,} new)" if "judge" in result.inputs and result.whose == "judge" else ""
     yield "Labels", f"{result.labels_used:,} of {counted(result.pairs, 'pair')}{new}, from {result.judge}"
+    if result.tokens:
+        yield "Tokens", str(result.tokens)
 
 
 def _segments(result: Comparison) -> str:

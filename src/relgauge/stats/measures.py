@@ -54,7 +54,7 @@ def measure_all(rankings: Rankings, shares: Floats, grades: Floats) -> Measures:
             own = gaining[rankings.pair]
             if losing is not gaining:
                 own = np.where(weights > 0, own, losing[rankings.pair])
-            return _by_query(
+            return average_matches(
                 rankings,
                 shares,
                 sum_by(rankings.match, weights * (own - LOWEST_GRADE), len(rankings.match_query)),
@@ -179,10 +179,10 @@ def _horvitz_thompson(
         largest_error=sum_by(swaps.match, largest_error, matches),
         list_step=np.zeros((2, matches)),
     )
-    return _by_query(rankings, shares, values, noise)
+    return average_matches(rankings, shares, values, noise)
 
 
-def _by_query(rankings: Rankings, shares: Floats, values: Floats, noise: Noise | None) -> Measure:
+def average_matches(rankings: Rankings, shares: Floats, values: Floats, noise: Noise | None) -> Measure:
     """Average each query's matches."""
     matches, query = rankings.query_matches, rankings.match_query
 

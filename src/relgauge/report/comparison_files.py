@@ -1,0 +1,26 @@
+"""Writing a comparison into its run folder: the tables, the state and the report of each treatment."""
+
+from collections.abc import Sequence
+
+from relgauge.analysis.results import Comparisons
+from relgauge.analysis.run import save_overview, save_run
+from relgauge.analysis.run_folder import Draft
+from relgauge.labelling.sources import LabelSource
+from relgauge.labelling.treatments import Labelled
+from relgauge.report.pages import write_index, write_pages
+from relgauge.tables.items import read_items
+
+
+def write_comparison(
+    draft: Draft, results: Comparisons, labelled: Sequence[Labelled], source: LabelSource, headers: Sequence[str]
+) -> None:
+    items, columns = source.options.items, source.options.columns
+    parts = draft.parts([result.name for result in results.treatments])
+    for part, result, one in zip(parts, results.treatments, labelled, strict=True):
+        ids = one.graded.experiment.pairs["item_id"].unique()
+        snapshot = None if items is None else read_items(items, ids, columns=columns, measurements=True)
+        run = save_run(part, result, one.graded, one.labels, snapshot, source.guideline, source.rate())
+        write_pages(result, run, headers)
+    if len(parts) > 1:
+        save_overview(draft, results)
+        write_index(results, draft.path)
