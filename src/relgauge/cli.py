@@ -89,7 +89,7 @@ def _program_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _options(job: Callable[..., Result]) -> list["Option"]:
+def _options(job: Callable[..., Result]) -> list[Option]:
     from relgauge.jobs.options import options_of  # it imports Polars, which `relgauge --help` does not need
 
     return options_of(job)
@@ -126,7 +126,7 @@ def _command_parser(command: str, job: Callable[..., Result]) -> argparse.Argume
     return parser
 
 
-def _settings(option: "Option") -> dict[str, Any]:
+def _settings(option: Option) -> dict[str, Any]:
     """argparse's arguments for an option."""
     default, purpose = option.parameter.default, option.help
     if default is not False and default not in (None, (), option.parameter.empty):

@@ -139,7 +139,7 @@ def _natural_order(name: str) -> list[str | int]:
 def _try_reading(path: Path, folder: Path, metric: str | None) -> PastRun | None:
     try:
         return _read(path, _name(path, folder), metric)
-    except (OSError, ValueError, LookupError, TypeError, AttributeError, pl.exceptions.PolarsError):
+    except OSError, ValueError, LookupError, TypeError, AttributeError, pl.exceptions.PolarsError:
         return None
 
 

@@ -66,7 +66,7 @@ class Run:
             yield
 
     @contextmanager
-    def amended(self) -> Iterator["Run"]:
+    def amended(self) -> Iterator[Run]:
         """This run in an empty folder. Files written there join the run all at once, and go when it is replaced."""
         with self.locked(), amendment(self.folder) as draft:
             yield replace(self, folder=draft.path)

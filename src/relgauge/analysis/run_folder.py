@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import polars as pl
 from filelock import BaseFileLock, FileLock, Timeout
@@ -40,7 +40,6 @@ _UNRECORDED = (
     ),
 )
 _WAIT_SECONDS = 10
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,7 @@ class Draft:
     folder: Path
     path: Path
 
-    def parts(self, treatments: Sequence[str]) -> list["Draft"]:
+    def parts(self, treatments: Sequence[str]) -> list[Draft]:
         """A draft for each treatment: this one if there is only one, or else numbered subfolders."""
         if len(treatments) == 1:
             return [self]
@@ -127,7 +126,7 @@ def query_set(folder: Path) -> str | None:
     return hashlib.sha256(queries.collect().write_csv().encode()).hexdigest()
 
 
-def read_whole(folder: Path, read: Callable[[Path], T]) -> T:
+def read_whole[T](folder: Path, read: Callable[[Path], T]) -> T:
     """`read(folder)`, again if the run was replaced meanwhile. It takes no lock, so the folder may be read-only."""
     while True:
         _finish_interrupted(folder)

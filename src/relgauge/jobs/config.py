@@ -17,7 +17,7 @@ from relgauge.common.text import collected_notices, notice
 from relgauge.jobs.options import Option, options_of, several
 
 FILE = "relgauge.toml"
-Values = dict[str, Any]
+type Values = dict[str, Any]
 
 # These names mean different things in different commands. A top-level key reaches only the commands listed.
 _ONLY_FOR = {"out": ("compare", "evaluate"), "size": (), "rate": (), "market": (), "show": ()}

@@ -10,8 +10,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
-from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, TypeAlias, Union, get_args, get_origin
+from types import NoneType
+from typing import Annotated, Any, Literal, TypeAliasType, Union, get_args, get_origin
 
 from relgauge.tables.source import Source
 
@@ -35,101 +35,99 @@ def several(value: Any) -> list[Any]:
 
 
 _ITEMS = "the catalogue: item_id, image and text columns"
-Items: TypeAlias = Annotated[Source | None, _ITEMS, Group.LABELS]
-RequiredItems: TypeAlias = Annotated[Source, _ITEMS, Group.LABELS]
-Judge: TypeAlias = Annotated[
+type Items = Annotated[Source | None, _ITEMS, Group.LABELS]
+type RequiredItems = Annotated[Source, _ITEMS, Group.LABELS]
+type Judge = Annotated[
     str | Path | None, "the judge: default, a hub model id, a trained judge's folder or a server's URL", Group.LABELS
 ]
-Labels: TypeAlias = Annotated[
+type Labels = Annotated[
     Source | Sequence[Source] | None, "tables of labels that you have: query, item_id, label", Group.LABELS
 ]
-Judged: TypeAlias = Annotated[Source | None, "a table of a model's labels, in place of --judge", Group.LABELS]
-Scale: TypeAlias = Annotated[
+type Judged = Annotated[Source | None, "a table of a model's labels, in place of --judge", Group.LABELS]
+type Scale = Annotated[
     str | None, "the lowest and highest label, such as 0-3 (default: the file's, or 1-5)", Group.LABELS
 ]
-JudgedScale: TypeAlias = Annotated[
+type JudgedScale = Annotated[
     str | None, "the scale of --judged, if it differs from --scale and `label` did not write the table", Group.LABELS
 ]
-Use: TypeAlias = Annotated[
+type Use = Annotated[
     Literal["score", "label"] | None, "use a judge's expected score (the default) or its whole label", Group.LABELS
 ]
 
-Guideline: TypeAlias = Annotated[
+type Guideline = Annotated[
     str | Path | None, "a text file that tells a generative judge what the grades mean", Group.JUDGE
 ]
-ImageSize: TypeAlias = Annotated[int | None, "the size, in pixels a side, at which a VLM sees images", Group.JUDGE]
-Precision: TypeAlias = Annotated[
+type ImageSize = Annotated[int | None, "the size, in pixels a side, at which a VLM sees images", Group.JUDGE]
+type Precision = Annotated[
     str | None, "int8, float8, float16, bfloat16 or float32 (default: the best for this machine)", Group.JUDGE
 ]
-Device: TypeAlias = Annotated[
-    str | None, "where models run: cpu, cuda or mps (default: the fastest that works)", Group.JUDGE
-]
-Ray: TypeAlias = Annotated[
+type Device = Annotated[str | None, "where models run: cpu, cuda or mps (default: the fastest that works)", Group.JUDGE]
+type Ray = Annotated[
     str | int | None,
     "judge in parallel with Ray: local (one worker per GPU), a number of workers, auto or a cluster's address",
     Group.JUDGE,
 ]
-RequestFields: TypeAlias = Annotated[
+type RequestFields = Annotated[
     Sequence[str] | Mapping[str, Any], "extra fields for each request to a server judge, as name=JSON", Group.JUDGE
 ]
-Reasons: TypeAlias = Annotated[bool, "have a generative judge give a one-sentence reason for each grade", Group.JUDGE]
+type Reasons = Annotated[bool, "have a generative judge give a one-sentence reason for each grade", Group.JUDGE]
 
-DryRun: TypeAlias = Annotated[
+type DryRun = Annotated[
     bool, "label nothing: show the new labels, tokens, time and cost that the run needs, and one prompt", Group.COST
 ]
-Price: TypeAlias = Annotated[
+type Price = Annotated[
     str | float | None, "a server's price per million input tokens, or input,output such as 0.15,0.6", Group.COST
 ]
 
-Queries: TypeAlias = Annotated[Source | None, "id and text, for files that name queries by id", Group.TRAFFIC]
-Sample: TypeAlias = Annotated[Source | None, "the weighted sample that the arms were collected for", Group.TRAFFIC]
-Log: TypeAlias = Annotated[Source | None, "a query log, to weight the queries by their traffic", Group.TRAFFIC]
-Cuts: TypeAlias = Annotated[
+type Queries = Annotated[Source | None, "id and text, for files that name queries by id", Group.TRAFFIC]
+type Sample = Annotated[Source | None, "the weighted sample that the arms were collected for", Group.TRAFFIC]
+type Log = Annotated[Source | None, "a query log, to weight the queries by their traffic", Group.TRAFFIC]
+type Cuts = Annotated[
     str,
     "where the log's head and torso end: shares of all searches, or the least count of each, such as 1000,50",
     Group.TRAFFIC,
 ]
-Segments: TypeAlias = Annotated[Source | None, "query, then one column for each kind of segment", Group.TRAFFIC]
-Absent: TypeAlias = Annotated[
+type Segments = Annotated[Source | None, "query, then one column for each kind of segment", Group.TRAFFIC]
+type Absent = Annotated[
     Literal["bound", "empty", "skip"],
     "how to count a query that an arm lacks: widen the interval, as a search with no results, or not at all",
     Group.TRAFFIC,
 ]
 
-K: TypeAlias = Annotated[
+type K = Annotated[
     int | None, "how many results of each list count (default: 25, or the longest list if shorter)", Group.MEASURE
 ]
-Metrics: TypeAlias = Annotated[Sequence[str], "metrics to report, such as nDCG@10 P@5 RR@10 AP", Group.MEASURE]
-Relevant: TypeAlias = Annotated[
+type Metrics = Annotated[Sequence[str], "metrics to report, such as nDCG@10 P@5 RR@10 AP", Group.MEASURE]
+type Relevant = Annotated[
     float | None, "the lowest label that counts as relevant (default: any above the scale's middle)", Group.MEASURE
 ]
-Unlabelled: TypeAlias = Annotated[
+type Unlabelled = Annotated[
     Literal["bound", "lowest"],
     "how to count a pair with no label: widen the interval, or as the lowest grade",
     Group.MEASURE,
 ]
-Seed: TypeAlias = Annotated[int, "the seed of every random choice", Group.MEASURE]
+type Seed = Annotated[int, "the seed of every random choice", Group.MEASURE]
 
-Validation: TypeAlias = Annotated[
+type Validation = Annotated[
     str | Path | None, "the JSON file from `validate --out`: how far the judge agrees with your raters", Group.VERDICT
 ]
-JudgeError: TypeAlias = Annotated[
+type JudgeError = Annotated[
     float | None,
     "the systematic error to allow for in the labels, in grades; 0 takes them as exact (default: by their source)",
     Group.VERDICT,
 ]
-Gate: TypeAlias = Annotated[
+type Gate = Annotated[
     bool, "exit with 3 unless the verdict is improved or no_harm and no segment is harmed", Group.VERDICT
 ]
-FailOn: TypeAlias = Annotated[
+type FailOn = Annotated[
     Literal["harmed"] | None, "exit with 3 only on evidence of harm, overall or in a segment", Group.VERDICT
 ]
 
-Arms: TypeAlias = Annotated[
+type Arms = Annotated[
     Sequence[str], "in one table of all arms, the names of those to use, the control's first", Group.INPUT
 ]
-Columns: TypeAlias = Annotated[Sequence[str], "your names for columns, as ours=yours", Group.INPUT]
-Headers: TypeAlias = Annotated[
+type Columns = Annotated[Sequence[str], "your names for columns, as ours=yours", Group.INPUT]
+type Headers = Annotated[
     Sequence[str], "'Name: value' or 'HOST Name: value', sent when fetching images from URLs", Group.INPUT
 ]
 
@@ -198,7 +196,16 @@ class Option:
 def options_of(job: Callable[..., Any]) -> list[Option]:
     found = []
     for parameter in inspect.signature(job).parameters.values():
-        kind, purpose, *group = get_args(parameter.annotation)
-        members = get_args(kind) if get_origin(kind) in (Union, UnionType) else [kind]
-        found.append(Option(parameter, [member for member in members if member is not NoneType], purpose, *group))
+        kind, purpose, *group = get_args(_unaliased(parameter.annotation))
+        found.append(Option(parameter, _members(kind), purpose, *group))
     return found
+
+
+def _unaliased(kind: Any) -> Any:
+    return _unaliased(kind.__value__) if isinstance(kind, TypeAliasType) else kind
+
+
+def _members(kind: Any) -> list[Any]:
+    if get_origin(kind := _unaliased(kind)) is Union:
+        return [member for part in get_args(kind) for member in _members(part)]
+    return [] if kind is NoneType else [kind]
