@@ -97,6 +97,12 @@ type Absent = Annotated[
 type K = Annotated[
     int | None, "how many results of each list count (default: 25, or the longest list if shorter)", Group.MEASURE
 ]
+type ShortLists = Annotated[bool, "an arm's lists really are shorter than another's", Group.MEASURE]
+type Ties = Annotated[
+    Literal["file", "trec_eval"],
+    "the order of results with equal scores: the file's, or trec_eval's (by item id, descending)",
+    Group.MEASURE,
+]
 type Metrics = Annotated[Sequence[str], "metrics to report, such as nDCG@10 P@5 RR@10 AP", Group.MEASURE]
 type Relevant = Annotated[
     float | None, "the lowest label that counts as relevant (default: any above the scale's middle)", Group.MEASURE
