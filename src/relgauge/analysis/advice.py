@@ -5,8 +5,9 @@ Each step is tried on the assumption that the true effect is the one that was es
 
 import math
 from bisect import bisect_left
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from relgauge.analysis.results import Advice, Comparison
 from relgauge.common.command_line import CommandLine
@@ -14,6 +15,7 @@ from relgauge.common.numbers import percent, rounded_up
 from relgauge.labelling.budget import Graded
 from relgauge.labelling.error_model import ErrorModel
 from relgauge.stats.budget import exact_budget
+from relgauge.stats.correction import labels_needed
 from relgauge.stats.effect import Effect
 from relgauge.stats.estimator import Estimate
 
@@ -28,7 +30,13 @@ _CAUSES = {
     "label_noise": "noise in the labels of the most frequent queries, which count many times",
     "judge_error": "the allowance for the judge's systematic error, which more queries do not shrink",
 }
-_Step = tuple[Any, int | None, str, list[CommandLine]]  # its name, its size, a sentence and the commands
+
+
+class _Step(NamedTuple):
+    name: Any  # one of `Advice.step`
+    size: int | None
+    sentence: str
+    commands: list[CommandLine]
 
 
 def advise(result: Comparison, graded: Graded, found: Effect, errors: ErrorModel, command: CommandLine) -> Advice:
@@ -74,22 +82,26 @@ class _Planner:
         if step := self._larger_budget() or self._more_queries():
             return step
         audit = self._audit()
-        if audit and (audit[1] or 0) <= _VALIDATION_LABELS:
+        if audit and (audit.size or 0) <= _VALIDATION_LABELS:
             return audit
         return self._validation() or audit or self._last_resort()
 
     def _measure(self) -> _Step:
         result, options = self.result, self.command.options
         if result.coverage.absent_queries and result.coverage.absent == "bound":
-            return "measure", None, "Collect the queries that an arm lacks, or say with --absent what they mean.", []
+            return _Step(
+                "measure", None, "Collect the queries that an arm lacks, or say with --absent what they mean.", []
+            )
         if result.gaps.pairs and not self._by_model:
             filled = self.command.with_options(judge="default", items=options.get("items", "items.csv"))
-            return "measure", result.gaps.pairs, "Label the missing pairs, or let a judge label them:", [filled]
+            return _Step("measure", result.gaps.pairs, "Label the missing pairs, or let a judge label them:", [filled])
         if result.level_guessed:
             budget = result.labels_used + 100
-            return "budget", budget, "About 100 more labels would measure control's score:", [self._with_budget(budget)]
+            return _Step(
+                "budget", budget, "About 100 more labels would measure control's score:", [self._with_budget(budget)]
+            )
         if result.gaps.pairs:
-            return (
+            return _Step(
                 "measure",
                 result.gaps.pairs,
                 "Fix what kept the missing pairs from being labelled, and run again.",
@@ -114,17 +126,28 @@ class _Planner:
         if labels is None and (self.cause() != "budget" or floor >= self._distance + 1.96 * estimate.subsampling):
             return None
         budget = min(rounded_up(labels or result.pairs_moved), exact_budget(result.pairs_moved))
-        return "budget", budget, f"A budget of about {budget:,} labels should settle it:", [self._with_budget(budget)]
+        return _Step(
+            "budget", budget, f"A budget of about {budget:,} labels should settle it:", [self._with_budget(budget)]
+        )
 
     def _more_queries(self) -> _Step | None:
         if self.result.weighting == "log" or not (draws := self._draws_for(self.found.estimate, _MOST_QUERIES)):
             return None
         sentence = f"About {draws:,} queries, in place of {self.result.draws:,}, should settle it. For their cost:"
-        return "queries", draws, sentence, self._on_the_run("power", size=draws)
+        return _Step("queries", draws, sentence, self._on_the_run("power", size=draws))
 
     def _audit(self) -> _Step | None:
-        sentence = "An audit, in which people label some of the pairs, may settle it. For its size:"
-        return ("audit", None, sentence, self._on_the_run("audit")) if self._by_model else None
+        graded, validation = self.graded, self.errors.validation
+        if not self._by_model:
+            return None
+        known = {"slope": 1.0, "residual_sd": validation.residual_sd} if validation else {}
+        run = graded.experiment.design, graded.rankings.without_half_absent(), graded.grades, graded.draw
+        for half_width, verb in ((self._distance / _HEADROOM, "should"), (self._distance, "may")):
+            if labels := labels_needed(*run, half_width, self._alpha, **known):
+                size = rounded_up(labels)
+                sentence = f"An audit, in which people label about {size:,} pairs, {verb} settle it:"
+                return _Step("audit", size, sentence, self._on_the_run("audit", size=size))
+        return None
 
     def _validation(self) -> _Step | None:
         estimate, command = self.found.estimate, self.command
@@ -142,33 +165,33 @@ class _Planner:
             f"later runs too. With about {_VALIDATION_LABELS} of people's labels in human.csv:"
         )
         again = command.with_options(validation="validation/validation.json")
-        return "validation", _VALIDATION_LABELS, sentence, [validate, again]
+        return _Step("validation", _VALIDATION_LABELS, sentence, [validate, again])
 
     def _last_resort(self) -> _Step:
         """Neither step is enough alone, or the effect is so near the margin that it takes very many queries."""
         estimate, result = self.found.estimate, self.result
         if result.weighting == "log" and not self._by_model:
             sentence = "Have several people label the most frequent queries: their mean label has less noise."
-            return "measure", None, sentence, []
+            return _Step("measure", None, sentence, [])
         draws = self._draws_for(replace(estimate, systematic=0.0, label_noise=0.0), 10**6)
         many = f"about {draws:,} queries" if draws and result.weighting != "log" else "more queries"
         if not self._by_model:
             commands = self._on_the_run("power", size=draws) if draws else []
-            return (
+            return _Step(
                 "queries",
                 draws,
                 f"It would take {many} to settle it{'. For their cost:' if draws else '.'}",
                 commands,
             )
         sentence = f"It would take {many} and an audit to settle it. For what an audit of this run would give:"
-        return "queries_and_audit", draws, sentence, self._on_the_run("audit")
+        return _Step("queries_and_audit", draws, sentence, self._on_the_run("audit"))
 
     def _draws_for(self, estimate: Estimate, most: int) -> int | None:
         now = self.result.draws
         draws = self._fewest(lambda draws: self._half_width(estimate.scaled(draws / now)), now + 1, most * now)
         return draws and rounded_up(draws)
 
-    def _fewest(self, half_width: Any, least: int, most: int) -> int | None:
+    def _fewest(self, half_width: Callable[[int], float], least: int, most: int) -> int | None:
         """The smallest size at which the interval is narrow enough."""
         wanted = self._distance / _HEADROOM
         size = least + bisect_left(range(least, most + 1), True, key=lambda size: half_width(size) <= wanted)
