@@ -3,10 +3,11 @@
 import argparse
 import inspect
 import io
+import os
 import re
 import sys
 from argparse import SUPPRESS
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import relgauge
@@ -50,13 +51,30 @@ def parse(words: Sequence[str]) -> tuple[str, dict[str, Any]]:
     parser, options = _command_parser(command, job), _options(job)
     given = vars(parser.parse_intermixed_args(words[1:]))
     if options and not options[0].keyword and not given[options[0].name]:
-        # In `--labels labels.csv a.csv b.csv`, the list took the command's own files too. Give it only one value.
-        lists = "|".join(option.flag for option in options if option.keyword and option.takes_many)
-        joined = re.sub(rf"(?<=\0)({lists})\0(?!-)", r"\1=", "\0".join(words)) if lists else "\0".join(words)
-        given = vars(parser.parse_intermixed_args(joined.split("\0")[1:]))
+        # As in `compare --labels labels.csv a.csv b.csv`, a list took the command's own files too.
+        given = vars(parser.parse_intermixed_args(list(_with_lists_ended(words[1:], options))))
     if lacking := [o.name.upper() for o in options if o.required and not o.keyword and given[o.name] is None]:
         parser.error(f"the following arguments are required: {', '.join(lacking)}")
     return command, given
+
+
+def _with_lists_ended(words: Sequence[str], options: list[Option]) -> Iterator[str]:
+    """Write lists as `--flag=value`, so that the words after them are the command's own arguments.
+
+    A list of files ends after its first. Any other list, such as --metrics, ends before its first file.
+    """
+    lists = {option.flag: option for option in options if option.keyword and option.takes_many}
+    current, taken = None, 0
+    for word in words:
+        if word.startswith("-"):
+            current, taken = lists.get(word), 0
+            yield from [] if current else [word]
+        elif current and not (taken and (current.takes_path or os.path.lexists(word) or re.match(r"\w+://", word))):
+            taken += 1
+            yield f"{current.flag}={word}"
+        else:
+            current = None
+            yield word
 
 
 def _message(error: Exception) -> str:
@@ -81,7 +99,7 @@ class _Once(argparse.Action):
 
 
 def _program_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="relgauge", description=relgauge.__doc__)
+    parser = argparse.ArgumentParser(prog="relgauge", description=relgauge.__doc__, suggest_on_error=True)
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, purpose in relgauge.COMMANDS.items():

@@ -1,5 +1,6 @@
 import io
 import sys
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -16,9 +17,22 @@ def test_no_repeated_option_drops_a_value(capsys):
     assert "--log: takes one value, and was given both monday.csv and tuesday.csv" in capsys.readouterr().err
 
 
-def test_a_list_option_may_come_before_the_files(capsys):
-    given = parse(["compare", "--columns", "x=1", "a", "b", "--k", "5"])[1]
-    assert (given["columns"], given["control"], given["treatment"]) == (["x=1"], "a", "b")
+@pytest.mark.parametrize(
+    "line",
+    [
+        "--labels l a b --columns x=1 y=2",
+        "--columns x=1 y=2 --labels l a b",
+        "--labels l --columns x=1 y=2 a b",
+        "--labels=l a b --columns x=1 --columns y=2",
+    ],
+)
+def test_a_list_option_may_come_before_the_files(line):
+    Path("a").touch()
+    expected = {"control": "a", "treatment": "b", "more": [], "labels": ["l"], "columns": ["x=1", "y=2"]}
+    assert parse(["compare", *line.split()])[1] == expected
+
+
+def test_missing_files_are_named(capsys):
     with pytest.raises(SystemExit, match="2"):
         parse(["compare", "--columns", "x=1"])
     assert "required: CONTROL" in capsys.readouterr().err

@@ -120,17 +120,21 @@ if {method == "renames"}:
     folders._exchange = lambda *_: False
 rng, seen = random.Random(0), set()
 for trial in range(30):
+    ready, written = os.pipe()
     if not (child := os.fork()):
         for version in itertools.count(trial * 1000):
             write(version)
-    time.sleep(rng.uniform(0.005, 0.04))
+            os.write(written, b".")
+    os.close(written)
+    assert os.read(ready, 1)
+    time.sleep(rng.uniform(0, 0.02))
     os.kill(child, signal.SIGKILL)
     assert os.waitpid(child, 0)[1] == signal.SIGKILL
     found = read_whole(RUN, contents) if {method == "renames"} else contents()
     found = {{name: text for name, text in found.items() if not name.startswith(".relgauge-draft")}}
     seen.add(version := int(found["result.json"]))
     assert found == whole(version), found
-assert len(seen) > 3
+assert len(seen) == 30
 """
     subprocess.run([sys.executable, "-c", script], check=True)
 

@@ -1,9 +1,9 @@
 """A first experiment, with nothing to prepare."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
-from relgauge.analysis.results import Comparison, Comparisons
+from relgauge.analysis.results import Comparison
 from relgauge.common.errors import InputError
 from relgauge.common.text import tell
 from relgauge.demo_shop.shop import HARMED, K, write_shop
@@ -13,9 +13,7 @@ _MARK = ".relgauge-demo"
 _TABLES = ("control", "treatment", "items", "log", "segments")
 
 
-def demo(
-    *, out: Annotated[str | Path, "a folder for the shop's files and the report"] = "relgauge-demo"
-) -> Comparison | Comparisons:
+def demo(*, out: Annotated[str | Path, "a folder for the shop's files and the report"] = "relgauge-demo") -> Comparison:
     """Generate a small shop with a planted regression, and let the default judge find it."""
     folder = Path(out).expanduser()
     if folder.exists() and not (folder / _MARK).exists() and (folder.is_file() or any(folder.iterdir())):
@@ -29,4 +27,5 @@ def demo(
         f"This runs, in that folder:\n\n  relgauge compare control.csv treatment.csv --items items.csv --log log.csv "
         f"--segments segments.csv --k {K} --out run\n"
     )
-    return compare(control, treatment, items=items, log=log, segments=segments, k=K, out=folder / "run")
+    result = compare(control, treatment, items=items, log=log, segments=segments, k=K, out=folder / "run")
+    return cast(Comparison, result)
