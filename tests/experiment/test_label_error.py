@@ -140,7 +140,8 @@ def test_the_mde_does_not_promise_what_labels_cannot_give():
     [
         (600, 1.4, "--labels labels.csv --budget 100", "budget", "budget"),
         (20, 1.4, "--labels labels.csv", "queries", "queries"),
-        (1500, 1.3, "--judged labels.csv", "judge_error", "audit"),
+        (500, 1.3, "--judged labels.csv", "judge_error", "validation"),
+        (500, 1.3, "--judged labels.csv --judge-error 0.3", "judge_error", "audit"),
         (200, 2, "--labels some.csv", "unmeasured", "measure"),
     ],
 )
@@ -148,6 +149,7 @@ def test_an_inconclusive_verdict_names_a_step_that_can_be_pasted(queries, noise,
     tables = shop(queries, noise=(1, noise))
     for name, table in zip(("my control", "treatment", "labels"), tables, strict=True):
         table.write_csv(f"{name}.csv")
+    tables[2].head(600).write_csv("human.csv")
     tables[2].sample(fraction=0.6, seed=0).write_csv("some.csv")
     assert main(["compare", "my control.csv", "treatment.csv", *options.split(), "--json"]) == 0
     advice = json.loads(capsys.readouterr().out)["advice"]

@@ -194,3 +194,10 @@ class Correction(Comparison):
     human_labels: int
     human_labels_waiting: int  # for pairs beyond a gap in the order, which count once it is filled
     audit_size: int
+    noise_sd: float | None = None  # of one of people's labels, in grades; None where no allowance is made for it
+    uncleared: list[str] = field(default_factory=list)  # harm that the run found and people have not ruled out
+    can_stop: bool | None = None  # for an audit with --until verdict: more labels could not change the verdict
+
+    @property
+    def fails_on_harm(self) -> bool:
+        return super().fails_on_harm or bool(self.uncleared)

@@ -18,7 +18,7 @@ from relgauge.stats.effect import Effect, effect
 from relgauge.stats.label_error import LabelError
 from relgauge.stats.measures import Measures, measure_all, measure_draw
 from relgauge.stats.rankings import Rankings
-from relgauge.stats.sequential import could_be_harmed, is_settled, plan_looks
+from relgauge.stats.sequential import can_stop, plan_looks
 from relgauge.stats.swaps import find_swaps
 
 PILOT_LABELS = 400
@@ -112,20 +112,10 @@ class BudgetSampler:
             graded = self.budget(look.labels)
             found = graded.effect(look.alpha)
             tell(f"{look.labels:>9,} labels: lift {lift_range(found.lift_low, found.lift_high)}")
-            if is_settled(found, margin, look.alpha) and (
-                found.verdict(margin) == "harmed" or self._segments_are_settled(graded, margin, look.alpha)
-            ):
+            segments = (graded.effect(look.alpha, rows) for *_, rows in segment_rows(self._experiment))
+            if can_stop(found, segments, margin, look.alpha):
                 return graded, look.alpha, True
         return self.budget(last.labels), last.alpha, False
-
-    def _segments_are_settled(self, graded: Graded, margin: float, alpha: float) -> bool:
-        """Each is either harmed beyond doubt, or could not turn out to be harmed."""
-        segments = [graded.effect(alpha, rows) for *_, rows in segment_rows(self._experiment)]
-        return all(
-            (found.conservative_p_value < alpha / len(segments) and (found.lift or 0) < -margin)
-            or not could_be_harmed(found, margin, alpha)
-            for found in segments
-        )
 
     def _graded(self, draw: Draw | None) -> Graded:
         experiment, cache = self._experiment, self._cache

@@ -5,6 +5,7 @@ together with probability 1 - alpha, so the one at which the run stops holds too
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from relgauge.stats.effect import Effect
@@ -44,6 +45,18 @@ class Outlook:
         low, high = replace(estimate, se=estimate.subsampling, label_noise=0.0, systematic=0.0).interval(alpha)
         floor = math.hypot(1.96 * estimate.label_noise, estimate.systematic)
         return cls(high - floor, low + floor, low)
+
+
+def can_stop(overall: Effect, segments: Iterable[Effect], margin: float, alpha: float) -> bool:
+    """The verdict is settled. Unless it is `harmed`, each segment is harmed beyond doubt or could not turn out so."""
+    if not is_settled(overall, margin, alpha):
+        return False
+    segments = [] if overall.verdict(margin) == "harmed" else list(segments)
+    return all(
+        (found.conservative_p_value < alpha / len(segments) and (found.lift or 0) < -margin)
+        or not could_be_harmed(found, margin, alpha)
+        for found in segments
+    )
 
 
 def is_settled(found: Effect, margin: float, alpha: float) -> bool:
