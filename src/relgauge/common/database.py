@@ -20,7 +20,10 @@ class Database:
     def __init__(self, file: str, schema: str) -> None:
         self._path = home() / file
         with self._clear_errors():
-            self._db = sqlite3.connect(self._path, timeout=_WAIT_SECONDS, isolation_level="IMMEDIATE")
+            # A judge may be loaded on one thread and used on another, though never on two at once.
+            self._db = sqlite3.connect(
+                self._path, timeout=_WAIT_SECONDS, isolation_level="IMMEDIATE", check_same_thread=False
+            )
             self._use_write_ahead_log()
             self._db.executescript(f"BEGIN IMMEDIATE; {schema} COMMIT;")
 
