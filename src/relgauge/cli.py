@@ -7,7 +7,9 @@ import os
 import re
 import sys
 from argparse import SUPPRESS
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import relgauge
@@ -40,7 +42,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         tell(f"relgauge {command}: interrupted")
         return INTERRUPTED
-    print(result.to_json() if as_json else result)
+    try:
+        print(result.to_json() if as_json else result, flush=True)
+    except OSError as error:
+        with suppress(OSError):
+            sys.stdout.close()  # or Python would try the same write again as it exits
+        if not isinstance(error, BrokenPipeError):  # `| head` has all that it wanted
+            tell(f"relgauge {command}: cannot print the result: {error.strerror}")
+            return status or BAD_INPUT
     return status
 
 
@@ -52,29 +61,45 @@ def parse(words: Sequence[str]) -> tuple[str, dict[str, Any]]:
     given = vars(parser.parse_intermixed_args(words[1:]))
     if options and not options[0].keyword and not given[options[0].name]:
         # As in `compare --labels labels.csv a.csv b.csv`, a list took the command's own files too.
-        given = vars(parser.parse_intermixed_args(list(_with_lists_ended(words[1:], options))))
+        ended = _with_lists_ended(words[1:], options, given.get("columns", ()))
+        given = vars(parser.parse_intermixed_args(ended))
     if lacking := [o.name.upper() for o in options if o.required and not o.keyword and given[o.name] is None]:
         parser.error(f"the following arguments are required: {', '.join(lacking)}")
     return command, given
 
 
-def _with_lists_ended(words: Sequence[str], options: list[Option]) -> Iterator[str]:
-    """Write lists as `--flag=value`, so that the words after them are the command's own arguments.
+def _with_lists_ended(words: Sequence[str], options: list[Option], columns: Sequence[str]) -> list[str]:
+    """Write each list as `--flag=value` words, so that the words after it are the command's own arguments.
 
-    A list of files ends after its first. Any other list, such as --metrics, ends before its first file.
+    A list of label files ends before its first file of another kind. Any other list ends before its first file.
     """
     lists = {option.flag: option for option in options if option.keyword and option.takes_many}
-    current, taken = None, 0
-    for word in words:
-        if word.startswith("-"):
-            current, taken = lists.get(word), 0
-            yield from [] if current else [word]
-        elif current and not (taken and (current.takes_path or os.path.lexists(word) or re.match(r"\w+://", word))):
-            taken += 1
-            yield f"{current.flag}={word}"
-        else:
-            current = None
-            yield word
+    rest, ended = list(words), []
+    while rest:
+        if (option := lists.get(word := rest.pop(0))) is None:
+            ended.append(word)
+            continue
+        ended.append(f"{word}={rest.pop(0)}")
+        while rest and not rest[0].startswith("-"):
+            is_last = len(rest) == 1 or rest[1].startswith("-")
+            is_file = os.path.lexists(rest[0]) or re.match(r"\w+://", rest[0])
+            if (is_last or not _holds_labels(rest[0], columns)) if option.takes_path else is_file:
+                break
+            ended.append(f"{word}={rest.pop(0)}")
+    return ended
+
+
+def _holds_labels(name: str, columns: Sequence[str]) -> bool:
+    """An arm can have labels too, but also has a rank, and its score is no label."""
+    from relgauge.tables.shapes import ARM, LABELS
+    from relgauge.tables.table import open_table
+
+    if not Path(name).is_file():  # a pipe can be read only once
+        return False
+    with suppress(InputError):
+        label = open_table(name, LABELS, columns).theirs["label"]
+        return label.lower() != "score" and not open_table(name, ARM, columns).has("rank")
+    return False
 
 
 def _message(error: Exception) -> str:

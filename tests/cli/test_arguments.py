@@ -1,4 +1,5 @@
 import io
+import os
 import sys
 from pathlib import Path
 
@@ -30,6 +31,29 @@ def test_a_list_option_may_come_before_the_files(line):
     Path("a").touch()
     expected = {"control": "a", "treatment": "b", "more": [], "labels": ["l"], "columns": ["x=1", "y=2"]}
     assert parse(["compare", *line.split()])[1] == expected
+
+
+def test_a_second_file_of_labels_is_not_taken_for_an_arm():
+    Path("more").write_text("query,item_id,label,score\nhat,a,3,3.1\n")
+    Path("qrels").write_text("q1 0 a 1\nq1 0 b 0\n")
+    Path("scored").write_text("query,item_id,score\nhat,a,3\n")
+    Path("ranked").write_text("query,rank,item_id,label\nhat,1,a,3\n")
+    Path("trec").write_text("q1 Q0 a 1 2.5 bm25\nq1 Q0 b 2 1.5 bm25\n")
+    for arm in ("scored", "ranked", "trec"):
+        given = parse(["compare", "--labels", "first", "more", "qrels", arm, "b", "c"])[1]
+        assert (given["labels"], given["control"], given["more"]) == (["first", "more", "qrels"], arm, ["c"])
+    given = parse(["validate", "--judged", "first", "more", "qrels"])[1]
+    assert (given["judged"], given["human"]) == (["first", "more"], "qrels")
+
+
+def test_a_closed_pipe_keeps_the_status_and_a_full_disk_is_named(monkeypatch, capsys):
+    reading, writing = os.pipe()
+    os.close(reading)
+    monkeypatch.setattr(sys, "stdout", os.fdopen(writing, "w"))
+    assert main(["store"]) == 0
+    monkeypatch.setattr(sys, "stdout", Path("/dev/full").open("w"))  # noqa: SIM115
+    assert main(["store"]) == 2
+    assert capsys.readouterr().err == "relgauge store: cannot print the result: No space left on device\n"
 
 
 def test_missing_files_are_named(capsys):
