@@ -45,7 +45,7 @@ def test_runs_are_listed_by_date_with_their_changes_and_audits(runs, capsys):
 
     assert main(["history", "runs", "--out", "pages/history.html"]) == 0
     printed, page = capsys.readouterr().out, Path("pages/history.html").read_text()
-    assert "harmed*" in printed and "Changed here: queries (now 199)" in printed and "0.006 too high" in printed
+    assert "harmed *" in printed and "Changed here: queries (now 199)" in printed and "0.006 too high" in printed
     assert "<b>first" not in page and 'href="../runs/z%20%3Cb%3Efirst/report.html"' in page
     assert page.count("<circle") == 6  # the corrected run has the judge's point too
     assert main(["history", "runs", "--out", "history.csv", "--json"]) == 0
@@ -56,7 +56,7 @@ def test_the_same_queries_in_an_old_and_a_new_run_are_no_change():
     shutil.copytree(RELEASED / "run", "runs/old")
     arms = (RELEASED / f"{name}.csv" for name in ("control", "treatment"))
     relgauge.compare(*arms, labels=RELEASED / "run/labels.csv", k=3, out="runs/new")
-    assert relgauge.history("runs").runs[1].changed == ["judge"]
+    assert relgauge.history("runs").runs[1].changed == ["judge", "judge_error"]
 
 
 @pytest.mark.parametrize("damage", ["", "[]", '{"verdict": 1}'])

@@ -51,13 +51,17 @@ class PastRun:
     ranker: str  # the treatment, the one arm, or the best arm
     control: str | None
     judge: str
-    judge_id: str
+    judge_id: str  # the hash of the judge, or else of the tables of labels
+    by_model: bool  # some or all of the grades are a model's
+    unreliable: bool  # the judge was blind, or failed its validation
+    judge_error: float  # the systematic error, in grades, that a comparison's interval allows for
     k: int
     queries: int
     query_set: str | None
     weighting: str
     metric: str
     score: Figure  # the ranker's own level. A comparison gives it no interval
+    score_exact: bool  # False if missing labels or lists, or a budget, leave the score open
     judged: Verdict | None  # a comparison's verdict as it was run
     audit: PastAudit | None
     changed: list[str] = field(default_factory=list)  # since the previous run of its kind
@@ -96,6 +100,7 @@ class History(Result):
 
 _SETUP = {
     "judge": lambda run: run.judge_id,
+    "judge_error": lambda run: run.judge_error,
     "queries": lambda run: run.query_set,
     "weighting": lambda run: run.weighting,
     "k": lambda run: run.k,
@@ -149,10 +154,13 @@ def _read(path: Path, name: str, metric: str | None) -> PastRun:
     ranker = result["arms"][0] if result.get("kind") == "leaderboard" else result
     if is_comparison:
         metric, score = f"sDCG@{result['k']}", Figure(result["treatment"], None, None)
+        exact = not result.get("level_estimated")
     else:
         measured = {row["name"]: row for row in ranker["metrics"]}
         metric = metric if metric in measured else result.get("metric") or next(iter(measured))
-        score = _figure(measured[metric], "value", "ci_low", "ci_high")
+        score, exact = _figure(measured[metric], "value", "ci_low", "ci_high"), measured[metric]["exact"]
+    allowance = result.get("label_error") or {}  # version 0.2 made none
+    tables = [found for name, found in inputs.items() if re.fullmatch(r"labels( \d+)?", name) and found]
     judge = PurePath(result["judge"]).name if PurePath(result["judge"]).is_absolute() else result["judge"]
     return PastRun(
         name=name,
@@ -161,13 +169,17 @@ def _read(path: Path, name: str, metric: str | None) -> PastRun:
         ranker=ranker["name"],
         control=result.get("control_name"),
         judge=judge,
-        judge_id=str(inputs.get("judge") or inputs.get("judged") or inputs.get("labels")),
+        judge_id=str(inputs.get("judge") or inputs.get("judged") or "+".join(sorted(tables))),
+        by_model=result["whose"] == "judge" or allowance.get("source") == "model",
+        unreliable=bool(result.get("unreliable") or result.get("withheld")),
+        judge_error=allowance.get("judge_error", 0.0),
         k=result["k"],
         queries=result["queries"],
         query_set=query_set(path),
         weighting=result["weighting"],
         metric=str(metric),
         score=score,
+        score_exact=exact,
         judged=_verdict(result) if is_comparison else None,
         audit=_audit(path / "corrected.json"),
     )
@@ -231,10 +243,11 @@ def _row(run: PastRun) -> dict[str, Any]:
         **spread("lift", final.lift if final else None),
         "metric": run.metric,
         **spread("score", run.score),
+        "score_exact": run.score_exact,
         "human_labels": audit and audit.human_labels,
         "judge_verdict": judged and judged.verdict,
         "judge_lift": judged and judged.lift.value,
         **spread("bias", audit.bias if audit else None),
-        **{name: getattr(run, name) for name in ("judge", "k", "queries")},
+        **{name: getattr(run, name) for name in ("judge", "by_model", "unreliable", "k", "queries")},
         "changed": " ".join(run.changed),
     }

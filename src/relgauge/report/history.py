@@ -17,6 +17,13 @@ from relgauge.report.html import render
 
 _MOST_ROWS, _BAR_WIDTH, _NAME_WIDTH, _DATE_LABELS = 40, 21, 24, 4
 _TONES = {"improved": "good", "no_harm": "good", "harmed": "bad", "inconclusive": "warn"}
+_MARKS = {
+    "*": "corrected by people's labels",
+    "!": "a segment was harmed",
+    "^": "a model's score, which may differ from people's",
+    "~": "an estimate, since labels or lists are missing",
+    "?": "the judge was blind, or failed its validation",
+}
 
 
 @dataclass(frozen=True)
@@ -75,7 +82,8 @@ def history_text(history: History) -> str:
 
 def _series_text(series: Series) -> str:
     axis = series.axis()
-    header = ("Date", "Run", *(("Verdict", "Lift") if series.is_lift else ("Ranker", "Score")), "Interval", "")
+    columns = ("Verdict", "Lift") if series.is_lift else ("Ranker", "Score")
+    header = ("Date", "Run", *columns, "Interval", "")
     rows = [
         (_day(run), _clipped(run.name), _outcome(run), *series.shown(series.figure(run)), _bar(series, run, axis))
         for run in series.runs
@@ -84,10 +92,8 @@ def _series_text(series: Series) -> str:
     shown = [first, *([] if series.is_lift else [f"  {series.runs[0].metric}"])]
     for run, line in zip(series.runs, lines, strict=True):
         shown += [*([f"  -- {_change(run)}"] if run.changed else []), line]
-    if any(run.audit for run in series.runs):
-        shown.append("  * corrected by people's labels")
-    if any(run.final and run.final.harmed_segments for run in series.runs):
-        shown.append("  ! a segment was harmed")
+    used = {mark for run in series.runs for mark in _marks(run)}
+    shown += [f"  {mark} {meaning}" for mark, meaning in _MARKS.items() if mark in used]
     return "\n".join(shown)
 
 
@@ -121,6 +127,7 @@ def history_page(history: History, page: Path) -> str:
         link,
         _day,
         _change,
+        _cautions,
         _audit_cells,
         _track_record,
         _dated,
@@ -146,14 +153,29 @@ def _headline(history: History) -> str:
 
 
 def _outcome(run: PastRun) -> str:
-    if run.final is None:
-        return _clipped(run.ranker)
-    return _verdict(run.final.verdict) + "*" * bool(run.audit) + "!" * bool(run.final.harmed_segments)
+    return f"{_verdict(run.final.verdict) if run.final else _clipped(run.ranker)} {_marks(run)}"
+
+
+def _marks(run: PastRun) -> str:
+    applies = {
+        "*": run.audit,
+        "!": run.final and run.final.harmed_segments,
+        "^": not run.final and run.by_model,
+        "~": not run.final and not run.score_exact,
+        "?": run.unreliable and not run.audit,
+    }
+    return "".join(mark for mark in _MARKS if applies[mark])
+
+
+def _cautions(run: PastRun) -> list[str]:
+    """The page has its own place for corrections and harmed segments."""
+    return [_MARKS[mark] for mark in _marks(run) if mark not in "*!"]
 
 
 def _change(run: PastRun) -> str:
     now = {
         "judge": f"judge or labels (now {run.judge})",
+        "judge_error": f"allowance for the judge's error (now {run.judge_error:.2g} grades)",
         "queries": f"queries (now {run.queries:,})",
         "weighting": f"weighting (now {run.weighting})",
         "k": f"K (now {run.k})",
