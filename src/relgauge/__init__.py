@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from relgauge.jobs.store import store as store
     from relgauge.jobs.train import train as train
     from relgauge.jobs.validate import validate as validate
+    from relgauge.jobs.view import view as view
 
 COMMANDS = {
     "demo": "run an experiment on a small generated shop",
@@ -30,7 +31,8 @@ COMMANDS = {
     "train": "fit a judge to your own labels",
     "validate": "measure how far judges agree with people",
     "audit": "draw the pairs of a run for people to label",
-    "annotate": "label a run's audit in a browser",
+    "annotate": "label an audit, or any pairs, in a browser",
+    "view": "explore a run's queries and results in a browser",
     "correct": "correct a run's verdict by people's labels",
     "collect": "replay queries against a search engine",
     "export": "write labels or queries for another tool",

@@ -58,7 +58,7 @@ def press(page, key):
 
 def on_screen(page):
     page.wait_for_selector("#task:visible")
-    return page.locator("#query").inner_text(), page.locator("#fields dd").inner_text().removeprefix("Item ")
+    return page.locator("#query").inner_text(), page.locator("#title").inner_text().removeprefix("Item ") + SCRIPT
 
 
 def saved():
@@ -85,7 +85,7 @@ def test_label_by_keyboard_through_a_reload_and_a_kill(pairs, serve, new_page):
     process.kill()
     process.wait()
     press(page, "4")
-    assert page.locator("#trouble").inner_text().startswith("Not saved")
+    assert page.locator("#trouble").inner_text().startswith("Not confirmed")
     assert (saved(), on_screen(page)) == ([5, None, 3], wanted[3])
 
     process, _ = serve(httpx.URL(link).port)
@@ -138,10 +138,11 @@ def test_the_server_refuses_strangers_and_tells_raters_nothing_of_the_run(pairs,
     sheet.with_columns(label=pl.Series(["4"] + [None] * 7)).write_csv("run/audit.csv")
     _, link = serve()
     assert link.startswith("http://127.0.0.1:")
-    answer = {"rater": "x", "pair": pairs["pair"][1], "label": 1}
     with httpx.Client(base_url=link, trust_env=False) as client:
-        assert client.post("/turn", json={"rater": "x"}).json()["hand"] == pairs["pair"][1:3].to_list()
-        assert set(client.post("/card", json=answer).json()) == {"query", "market", "fields", "picture", "problem"}
+        identity = client.post("/start").json()["identity"]
+        answer = {"identity": identity, "rater": "x", "device": "1", "pair": pairs["pair"][1], "label": 1}
+        assert client.post("/join", json=answer).json()["next_pairs"] == pairs["pair"][1:3].to_list()
+        assert set(client.post("/card", json=answer).json()) == {"query", "market", "text", "has_picture"}
         refused = [
             (403, client.get("/", headers={"Host": "shop.test"})),
             (403, client.post("/answer", json=answer, headers={"Host": "localhost.shop.test"})),
@@ -150,9 +151,9 @@ def test_the_server_refuses_strangers_and_tells_raters_nothing_of_the_run(pairs,
             (415, client.post("/answer", content=json.dumps(answer), headers={"Content-Type": "text/plain"})),
             (400, client.post("/answer", json=answer | {"label": "1"})),
             (400, client.post("/answer", json=[answer])),
-            (409, client.post("/answer", json=answer | {"audit": "another"})),
+            (409, client.post("/answer", json=answer | {"identity": "another"})),
             (413, client.post("/answer", json=answer | {"rater": "x" * 70_000})),
-            (400, client.post("/card", json={"pair": str(Path("a.png").absolute())})),
+            (400, client.post("/card", json=answer | {"pair": str(Path("a.png").absolute())})),
             *((404, client.get(path)) for path in ("/a.png", "/labels.csv", "/state/run.json", "/%2e%2e/a.png")),
         ]
     assert [response.status_code for _, response in refused] == [status for status, _ in refused]
@@ -174,7 +175,7 @@ def test_what_cannot_be_labelled_is_refused_with_the_way_on(shop):
     on_two_hosts = {"item_id": list("abcd"), "image": ["http://127.0.0.1:1/a", "http://localhost:1/b"] * 2}
     for options, message in (
         ({}, "give --items"),
-        ({"items": pl.DataFrame({"item_id": ["z"], "title": ["Zip"]})}, "none of the audit's items"),
+        ({"items": pl.DataFrame({"item_id": ["z"], "title": ["Zip"]})}, "none of the items"),
         ({"items": pl.DataFrame(on_two_hosts), "headers": ["Authorization: secret"]}, "2 hosts"),
     ):
         with pytest.raises(relgauge.InputError, match=message):

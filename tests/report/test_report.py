@@ -15,7 +15,7 @@ from relgauge.analysis.run import open_run
 from relgauge.auditing.sheet import audit_pairs
 from relgauge.judges.protocol import JudgeSpec
 from relgauge.report.axis import Axis, Span
-from relgauge.report.cards import item_rows
+from relgauge.report.lists import item_rows
 from relgauge.report.ranks import grades_by_rank
 from relgauge.stats.metric import discounts
 
@@ -32,19 +32,25 @@ def texts(page, selector):
     return [" ".join(found.get_text(" ").split()) for found in page.select(selector)]
 
 
-def test_movers_come_in_order_with_grades_and_moves(shop):
+def marks(example):
+    """Each result's grade and move."""
+    return [text.removeprefix("Grade ") for text in texts(example, ".marks")]
+
+
+def test_examples_come_in_order_with_grades_and_moves(shop):
     shop(MIXED)
     page = read()
     assert texts(page, ".lost h3") == ["worst", "worse"]
     assert texts(page, ".gained h3") == ["better"]
-    worst = page.select_one(".lost .mover")
-    assert texts(worst, "li") == ["5", "4 out", "2", "1 new", "2 ▲1", "5 ▼2"]
-    assert [image["alt"] for image in worst.select("img")] == [f"Item {letter}" for letter in "abcdca"]
+    worst = page.select_one(".lost .example")
+    assert marks(worst) == ["5 to 3", "4 out", "2 to 2", "1 new", "2 ▲1", "5 ▼2"]
+    assert texts(worst, ".title") == [f"Item {letter}" for letter in "abcdca"]
     assert texts(worst, ".badge") == [f"{discounts(3) @ [1 - 5, 2 - 4, 5 - 2]:+.3f}"]
-    assert texts(page, ".gained li") == ["1 out", "2", "empty", "5 new", "4 new", "2 ▼1"]
+    assert marks(page.select_one(".gained")) == ["1 out", "2 to 3", "5 new", "4 new", "2 ▼1"]
+    assert texts(page, ".gained li.empty") == ["3 No result"]
 
 
-def test_movers_are_weighed_by_traffic(shop):
+def test_examples_are_weighed_by_traffic(shop):
     shop(MIXED, log=pl.DataFrame({"query": list(MIXED), "count": [1, 1000, 5, 5]}))
     assert texts(read(), ".lost h3") == ["worse", "worst"]
 
@@ -71,12 +77,11 @@ def test_grades_by_rank_add_up_to_delta(shop):
 def test_a_budget_shows_no_grade_that_it_did_not_buy(shop):
     result = shop(HARMED, budget=20)
     page, bought = read(), set(result.labels.select("query", "item_id").iter_rows())
-    for mover in page.select(".mover"):
-        for slot in mover.select("li"):
-            pair = mover.h3.get_text(), slot.img["alt"][-1]
-            assert bool(slot.b.get_text()) == (pair in bought)
-    assert page.select(".mover li.unlabelled")
-    assert "no fair sample" in texts(page, "#grades")[0]
+    for example in page.select(".example"):
+        for slot in example.select("li"):
+            assert slot.select_one(".chip").get_text().isdigit() == ((example.h3.get_text(), slot["title"]) in bought)
+    assert page.select(".example .chip.unlabelled")
+    assert "not a fair sample" in texts(page, "#grades")[0]
     assert texts(page, "#grades h3") == ["Control", "Treatment"]
 
 
@@ -86,23 +91,23 @@ def test_what_is_left_out_is_named_and_never_shown_as_a_grade(shop, unlabelled):
     shop(MIXED | {"lonely": ("ab", "")}, labels=labels, unlabelled=unlabelled)
     page = read()
     assert re.search(r"'lonely'.* not in both arms.*3 pairs got no label", texts(page, "#left-out")[0])
-    assert texts(page.select_one(".lost .mover"), "li b") == ["5", "4", "?", "1", "?", "5"]
-    assert "lonely" not in texts(page, ".mover h3")
+    assert texts(page.select_one(".lost .example"), "li b") == ["5", "4", "?", "1", "?", "5"]
+    assert "lonely" not in texts(page, ".example h3")
     assert "Nothing was left out" not in page.get_text()
 
 
 def test_a_run_with_no_catalogue_shows_ids_and_one_with_lost_images_shows_titles(shop):
     shop(MIXED, items=None)
-    assert texts(read(), ".gained li p") == ["d", "c", "empty", "a", "b", "c"]
+    assert texts(read(), ".gained li p") == ["d", "c", "a", "b", "c"]
     shop(MIXED, items=pl.DataFrame({"item_id": ["a", "b"], "title": ["Anorak", "Boot"], "image": ["gone.png", None]}))
-    assert texts(read(), ".gained li p")[3:] == ["Anorak", "Boot", "c"]
+    assert texts(read(), ".gained li p")[2:] == ["Anorak", "Boot", "c"]
 
 
 @pytest.mark.parametrize("options", [{}, {"budget": 10}, {"margin": "0%"}])
 def test_identical_arms_have_a_page(shop, options):
     shop({f"query {n}": ("abc", "abc") for n in range(9)}, **options)
     assert texts(read(), "h1") == ["The arms gave the same top 3 for every query."]
-    assert not read().select(".mover")
+    assert not read().select(".example")
 
 
 def test_a_personalised_log_shows_one_list_of_each_arm(shop):
@@ -113,8 +118,8 @@ def test_a_personalised_log_shows_one_list_of_each_arm(shop):
     labels = pl.DataFrame({"query": "boots", "item_id": list("abcd"), "label": [5, 4, 2, 1]})
     log = pl.DataFrame({"query": ["boots"], "count": [9]})
     relgauge.compare(arm("ab", "ba"), arm("cd", "dc"), labels=labels, log=log, out="run")
-    assert sorted(texts(read(), ".mover li p")) == list("abcd")
-    assert "one list of each arm is shown" in texts(read(), ".mover header")[0]
+    assert sorted(texts(read(), ".example li p")) == list("abcd")
+    assert "one list of each arm is shown" in texts(read(), ".example .tags")[0]
 
 
 def test_a_blind_judge_is_shown_as_one_and_its_folder_stays_private(shop):
@@ -137,7 +142,6 @@ def test_several_treatments_get_an_index(shop):
 
 def test_a_correction_stands_beside_the_judges_answer(shop):
     judged = shop(HARMED)
-    before = Path("run/report.html").read_bytes()
     relgauge.audit("run", size=100)
     people = audit_pairs(open_run("run")).with_columns(
         label=pl.col("item_id").replace_strict({"a": 1, "b": 2, "c": 4, "d": 5})
@@ -150,7 +154,10 @@ def test_a_correction_stands_beside_the_judges_answer(shop):
     assert "it favours control" in texts(page, "#bias")[0]
     assert texts(page, ".bar-name b") == ["Corrected by people", "The judge alone"]
     assert all(figure in Path("run/corrected.md").read_text(encoding="utf-8") for figure in expected)
-    assert Path("run/report.html").read_bytes() == before
+    for forwarded, copy in (("report.html", "corrected.html"), ("summary.md", "corrected.md")):
+        assert Path("run", forwarded).read_bytes() == Path("run", copy).read_bytes()
+    shown = {(slot["title"], *texts(slot, ".people")) for slot in page.select(".corrected li:has(.people)")}
+    assert shown and shown <= {("a", "People 1"), ("b", "People 2"), ("c", "People 4"), ("d", "People 5")}
 
 
 def test_the_page_stays_under_10_mb():
@@ -216,7 +223,7 @@ def test_any_other_result_shows_its_summary_in_a_notebook(shop):
 def test_an_item_is_shown_as_its_market_has_it():
     items = pl.DataFrame({"item_id": list("aaab"), "market": ["de", None, "fr", "de"], "title": list("1234")})
     pairs = pl.DataFrame({"item_id": list("aabc"), "market": ["fr", "it", "fr", "fr"]})
-    assert item_rows(items, pairs)["title"].to_list() == ["3", "2", "4", None]
+    assert item_rows(items, pairs)["title"].to_list() == ["3", "2", None, None]
 
 
 @given(st.lists(st.floats(-1, 50), min_size=3, max_size=3).map(sorted), st.floats(0, 0.99))

@@ -28,7 +28,7 @@ class Axis:
     high: float
 
     @classmethod
-    def around(cls, spans: Sequence[Span], margin: float, *, reach: float = math.inf) -> "Axis":
+    def around(cls, spans: Sequence[Span], margin: float, *, reach: float = math.inf) -> Axis:
         """Holds zero, the margin and every lift, and the intervals for up to `reach` times that width beyond them."""
         points = [0.0, -margin, margin, *(span.lift for span in spans if span.lift is not None)]
         room = reach * max(max(points) - min(points), _NARROWEST)

@@ -1,24 +1,36 @@
 """A comparison as one HTML file that needs no network and no script, as Markdown, and as a notebook's output."""
 
+import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import polars as pl
 from markupsafe import Markup, escape
 
 from relgauge.analysis import sentences
-from relgauge.analysis.results import Comparison, Comparisons, Correction, Segment
-from relgauge.analysis.run import Run, write_text
+from relgauge.analysis.results import Comparison, Comparisons, Correction, JudgesAnswer, Segment
+from relgauge.analysis.run import Run
+from relgauge.common.files import write_text
 from relgauge.common.result import as_html
-from relgauge.report import movers, overview
+from relgauge.experiment.experiment import indices
+from relgauge.images.previews import preview_rows
+from relgauge.report import overview
 from relgauge.report.axis import Axis, Span
+from relgauge.report.examples import DEEPEST, choose_examples
 from relgauge.report.html import render, visible
+from relgauge.report.lists import GradeFormat, ListReader, arm_names, given_grades, people_by_pair
 from relgauge.report.ranks import grades_by_rank
+from relgauge.stats.arrays import sum_by
 
 _OPEN_SEGMENTS, _MOST_SEGMENTS = 24, 1000
 _SEGMENT_REACH = 0.75  # a few small segments with wide intervals must not squeeze the others flat
-_TONES = {"improved": "good", "no_harm": "good", "harmed": "bad", "inconclusive": "warn"}
+_LARGEST_PAGE = 9_500_000  # bytes, so that it can be mailed
+_DETAIL = ((128, 4000), (96, 1000), (56, 200))  # pixels a side and characters of an item: the first that fits
+_EARLIER_NOTICE = re.compile(r"(?s)<!--corrected-->.*?<!--end-->\n")
+TONES = {"improved": "good", "no_harm": "good", "harmed": "bad", "inconclusive": "warn"}
 
 
 @dataclass(frozen=True)
@@ -31,25 +43,72 @@ class Bar:
     measured: Span | None = None  # the interval without what is unmeasured, where that is narrower
 
 
+@dataclass(frozen=True)
+class AuditedMeans:
+    """The judge's and people's mean grade of the audited results that the treatment moved one way."""
+
+    rose: bool
+    pairs: int
+    judge: float | None
+    people: float
+
+
 def write_pages(result: Comparison, run: Run, headers: Sequence[str] = ()) -> None:
-    """report.html and summary.md in the run's folder; for a correction, corrected.html and corrected.md."""
+    """report.html and summary.md. A correction replaces both, since they are the files that get forwarded."""
     corrected = isinstance(result, Correction)
-    bars = [_bar(result, "Corrected by people" if corrected else "")]
-    if corrected:
+    page, summary = _report(result, run, headers), result.markdown()
+    for name in ("report.html", "corrected.html")[: 1 + corrected]:
+        write_text(run.folder / name, page)
+    for name in ("summary.md", "corrected.md")[: 1 + corrected]:
+        write_text(run.folder / name, summary)
+
+
+def _report(result: Comparison, run: Run, headers: Sequence[str]) -> str:
+    labels, bars, people = given_grades(run.labels, result.use), [_bar(result, "")], None
+    if own_answer := overview.judges_own(result):
+        title = overview.own_answer_title(result)
+        bars = [_bar(result, "Allowing for errors in the labels"), Bar(title, _span(own_answer), "plain")]
+    if isinstance(result, Correction):
         own = Span(*(run.result[name] for name in ("lift", "lift_low", "lift_high")))
-        bars.append(Bar("The judge alone", own, "plain"))
-    page = render(
-        "report.html",
-        **_opening(result, bars),
-        run_name=run.folder.resolve().name,
-        budgeted=run.graded.draw is not None,
-        grades=grades_by_rank(run),
-        movers=movers.find_movers(result, run, headers),
-        pictured=movers.PICTURED,
-        has_items=run.items is not None,
-    )
-    write_text(run.folder / ("corrected.html" if corrected else "report.html"), page)
-    write_text(run.folder / ("corrected.md" if corrected else "summary.md"), result.markdown())
+        bars = [_bar(result, "Corrected by people"), Bar("The judge alone", own, "plain")]
+        people = people_by_pair(run.experiment, result.labels)
+    groups = choose_examples(result, run.graded, people)
+    queries = sorted({query for group in groups for query in group.queries})
+    lists = ListReader(run.experiment, labels, run.items, people).read(queries, (0, 1), DEEPEST)
+    values = _opening(result, bars) | {
+        "run_name": _folder_name(result.out),
+        "arm_names": arm_names(result.control_name, result.name),
+        "k": result.k,
+        "grading": GradeFormat.of(result.inputs),
+        "budgeted": run.graded.draw is not None,
+        "grades": grades_by_rank(run),
+        "groups": groups,
+        "queries": dict(zip(queries, lists, strict=True)),
+        "deepest": DEEPEST,
+        "audited": None if people is None else _audited_means(run, labels, people),
+    }
+    images = pl.DataFrame({"image": [slot.image for query in lists for slot in query.slots]}, {"image": pl.String})
+    images = images.drop_nulls().unique()
+    for pixels, most_text in _DETAIL:
+        previews = preview_rows(images, size=pixels, headers=headers)
+        pictures = {image: preview.data_url for image, preview in zip(images["image"], previews, strict=True)}
+        page = render("report.html", **values, pictures=pictures, most_text=most_text)
+        if len(page.encode()) < _LARGEST_PAGE:
+            break
+    return page
+
+
+def _audited_means(run: Run, labels: pl.DataFrame, people: pl.DataFrame) -> list[AuditedMeans]:
+    rankings = run.experiment.rankings
+    moves = sum_by(rankings.pair, rankings.moves, rankings.pairs)[indices(people["pair"])]
+    judged = labels.select(pl.col("pair").cast(pl.Int64), judge="grade")
+    both = people.with_columns(move=moves).filter(pl.col("move") != 0).join(judged, on="pair", how="left")
+    means = both.group_by(rose=pl.col("move") > 0).agg(pairs=pl.len(), judge=pl.mean("judge"), people=pl.mean("grade"))
+    return [AuditedMeans(**row) for row in means.sort("rose", descending=True).iter_rows(named=True)]
+
+
+def _folder_name(out: str | None) -> str:
+    return Path(out or "").resolve().name
 
 
 def write_index(results: Comparisons, folder: Path) -> None:
@@ -57,9 +116,32 @@ def write_index(results: Comparisons, folder: Path) -> None:
     links = [f"{Path(result.out or '').name}/report.html" for result in results.treatments]
     write_text(
         folder / "report.html",
-        render("index.html", **_side_by_side(results), links=links, run_name=folder.resolve().name),
+        render("index.html", **_side_by_side(results), links=links, run_name=_folder_name(results.out)),
     )
     write_text(folder / "summary.md", results.markdown())
+
+
+def write_corrections_in_index(folder: Path, into: Path) -> None:
+    """Copy the side-by-side report.html and summary.md, opening each with the verdicts that people have corrected."""
+    found = sorted(folder.glob("*/corrected.json"))
+    corrections = [json.loads(file.read_bytes()) | {"link": f"{file.parent.name}/report.html"} for file in found]
+    notices = {
+        "report.html": ("<main>", render("corrections.html", corrections=corrections, overview=overview)),
+        "summary.md": ("", _corrections_markdown(corrections)),
+    }
+    for name, (after, notice) in notices.items():
+        if (folder / name).exists():
+            text = _EARLIER_NOTICE.sub("", (folder / name).read_text("utf-8")).rstrip()
+            write_text(into / name, text.replace(after, f"{after}<!--corrected-->\n{notice}\n<!--end-->\n", 1))
+
+
+def _corrections_markdown(corrections: list[dict[str, Any]]) -> str:
+    """A treatment is named by its folder, whose name holds no markup."""
+    lines = (
+        f"> - `{own['link']}`: {overview.VERDICTS[own['verdict']].lower()}, {'' if own['passed'] else 'not '}passed"
+        for own in corrections
+    )
+    return "\n".join(["> **People's labels have corrected these verdicts.** The rest is the judge's.", *lines, ""])
 
 
 @as_html.register
@@ -94,9 +176,9 @@ def _charted(bars: list[Bar], margin: float) -> dict[str, Any]:
     helpers = {
         "overview": overview,
         "traffic": sentences.traffic,
-        "sentence": _sentence,
+        "sentence": sentence,
         "span": _span,
-        "tones": _TONES,
+        "tones": TONES,
     }
     return helpers | {"bars": bars, "margin": margin, "axis": Axis.around([bar.span for bar in bars], margin)}
 
@@ -105,12 +187,13 @@ def _bar(result: Comparison, name: str) -> Bar:
     measured = None
     if result.control and (result.ci_low, result.ci_high) != (result.measured_low, result.measured_high):
         measured = Span(result.lift, result.measured_low / result.control, result.measured_high / result.control)
-    return Bar(name, _span(result), _TONES[result.verdict], measured)
+    return Bar(name, _span(result), TONES[result.verdict], measured)
 
 
-def _span(found: Comparison | Segment) -> Span:
+def _span(found: Comparison | Segment | JudgesAnswer) -> Span:
     return Span(found.lift, found.lift_low, found.lift_high)
 
 
-def _sentence(text: str) -> Markup:
+def sentence(text: str) -> Markup:
+    """Escaped, with commands and options set as code."""
     return Markup(overview.marked_up(visible(text), escape, "<code>{}</code>"))

@@ -6,7 +6,9 @@ import numpy as np
 
 from relgauge.analysis.run import Run
 from relgauge.experiment.experiment import indices
+from relgauge.report.lists import given_grades
 from relgauge.stats.arrays import Floats, Indices, sum_by
+from relgauge.stats.metric import LOWEST_GRADE
 
 _MOST_SINGLE_RANKS = 30
 _KINDS = ("g1", "g2", "g3", "g4", "g5", "unlabelled")
@@ -29,13 +31,13 @@ class GradesByRank:
     control: list[Column]
     treatment: list[Column]
     unlabelled: float  # the share of the results
-    changes: list[float] | None  # in each column's mean grade, with 0 for an empty slot
+    changes: list[float] | None  # in each column's mean grade, where an empty slot has the lowest grade
 
 
-def labelled_grades(run: Run) -> Floats:
-    """NaN for every pair without a label, also where it counts as the lowest grade."""
-    grades = run.graded.grades.copy()
-    grades[indices(run.labels.filter(run.labels["label"].is_null())["pair"])] = np.nan
+def _pair_grades(run: Run) -> Floats:
+    """NaN for every pair without a label."""
+    grades = np.full(run.experiment.pairs.height, np.nan)
+    grades[indices(run.labels["pair"])] = given_grades(run.labels, run.result["use"])["grade"].to_numpy()
     return grades
 
 
@@ -45,7 +47,7 @@ def grades_by_rank(run: Run) -> GradesByRank | None:
     slots, shares = experiment.slots, experiment.shares * ~rankings.absent
     pair, rank = indices(slots["pair"]), indices(slots["rank"])
     weight = (shares / rankings.query_matches)[rankings.pair_query[pair]] * slots["share"].to_numpy()
-    grade = labelled_grades(run)[pair]
+    grade = _pair_grades(run)[pair]
     unknown = np.isnan(grade)
     if not weight[~unknown].any():
         return None
@@ -65,7 +67,9 @@ def grades_by_rank(run: Run) -> GradesByRank | None:
         ]
         for arm in table
     )
-    means = sum_by(cell, weight * np.where(unknown, np.nanmean(grade), grade), 2 * columns).reshape(2, -1)
+    means = sum_by(cell, weight * (np.where(unknown, np.nanmean(grade), grade) - LOWEST_GRADE), 2 * columns).reshape(
+        2, -1
+    )
     changes = (means[1] - means[0]).tolist() if unlabelled <= _MOST_UNLABELLED else None
     return GradesByRank(control, treatment, unlabelled, changes)
 

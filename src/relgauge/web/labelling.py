@@ -1,25 +1,47 @@
 """The requests that the labelling page makes."""
 
+from collections.abc import Callable
 from dataclasses import asdict
 from types import NoneType
 from typing import Any
 
-from flask import Blueprint, abort, request
+from flask import Blueprint, Response, abort, request
 
-from relgauge.web.assignments import AssignmentQueue
+from relgauge.web.assignments import Assignment, AssignmentQueue, NameInUse, Rater
 from relgauge.web.cards import CardLoader
 from relgauge.web.guideline import Guideline
+from relgauge.web.pictures import PictureLoader
 from relgauge.web.server import field, render
 
+_PIXELS = 900
 
-def labelling_routes(audit: str, queue: AssignmentQueue, cards: CardLoader, guideline: Guideline) -> Blueprint:
-    """`audit` tells this audit from another that is later served at the same address."""
+
+def labelling_routes(
+    identity: str,
+    queue: AssignmentQueue,
+    cards: CardLoader,
+    pictures: PictureLoader,
+    guideline: Guideline,
+    stopping: Callable[[], dict[str, Any] | None],
+) -> Blueprint:
+    """`stopping` says whether an audit has enough labels, without saying which way the verdict goes."""
     routes = Blueprint("labelling", __name__)
 
+    def rater() -> Rater:
+        return Rater(field("rater", str), field("device", str))
+
+    def state(assignment: Assignment) -> dict[str, Any]:
+        agreement = None if assignment.next_pairs else queue.agreement()
+        return asdict(assignment) | {"agreement": agreement and asdict(agreement)}
+
     @routes.before_request
-    def refuse_another_audit() -> None:
-        if request.method == "POST" and request.path != "/start" and field("audit", str, NoneType) not in (None, audit):
-            abort(409, "this address now serves another audit: reload the page")
+    def refuse_other_work() -> None:
+        if request.method == "POST" and request.path != "/start" and field("identity", str) != identity:
+            abort(409, "this address now serves other pairs or another scale: reload the page")
+
+    @routes.errorhandler(NameInUse)
+    def name_in_use(error: NameInUse) -> tuple[dict[str, Any], int]:
+        return {"error": "another browser uses that name", "name_in_use": error.details}, 409
 
     @routes.get("/")
     def page() -> str:
@@ -27,26 +49,34 @@ def labelling_routes(audit: str, queue: AssignmentQueue, cards: CardLoader, guid
 
     @routes.post("/start")
     def start() -> dict[str, Any]:
-        return {"audit": audit, "guideline": asdict(guideline)}
+        return {"identity": identity, **asdict(guideline)}
 
     @routes.post("/card")
     def card() -> dict[str, Any]:
         return asdict(cards.card(field("pair", str)))
 
-    @routes.post("/turn")
-    def turn() -> dict[str, Any]:
-        return asdict(queue.turn(field("rater", str)))
+    @routes.post("/picture")
+    def picture() -> Response:
+        return pictures.response(cards.image(field("pair", str)), _PIXELS)
+
+    @routes.post("/join")
+    def join() -> dict[str, Any]:
+        return state(queue.join(rater(), take_over=bool(field("take_over", bool, NoneType))))
 
     @routes.post("/answer")
     def answer() -> dict[str, Any]:
-        return asdict(queue.answer(field("rater", str), field("pair", str), field("label", int, NoneType)))
+        return state(queue.answer(rater(), field("pair", str), field("label", int, NoneType)))
 
     @routes.post("/undo")
     def undo() -> dict[str, Any]:
-        return asdict(queue.undo(field("rater", str), field("pair", str)))
+        return state(queue.undo(rater(), field("pair", str)))
 
     @routes.post("/reopen")
     def reopen() -> dict[str, Any]:
-        return asdict(queue.reopen_skips(field("rater", str)))
+        return state(queue.reopen_skips(rater()))
+
+    @routes.post("/stopping")
+    def advice() -> dict[str, Any]:
+        return stopping() or {}
 
     return routes

@@ -17,6 +17,7 @@ import waitress
 from flask import Blueprint, Flask, Response, abort, request
 from werkzeug.exceptions import HTTPException
 
+from relgauge.common import options
 from relgauge.common.errors import InputError
 from relgauge.common.text import tell
 from relgauge.report.html import environment
@@ -44,8 +45,9 @@ def field(name: str, *types: type) -> Any:
     return request.json.get(name)
 
 
-def serve(routes: Blueprint, host: str, port: int | None, *, default_port: int, announcement: str) -> None:
-    """Print the announcement with the link in place of {link}, and answer requests until Ctrl-C."""
+def serve(routes: Blueprint, host: str, port: int | None, *, default_port: int, message: str) -> None:
+    """Print the link and the message, then answer requests until Ctrl-C."""
+    port = None if port is None else options.whole(port, "--port", 0, 65535)
     token = access_token(host)
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # it warns of each request that has to wait
     with _listen(host, port, default_port) as listener, suppress(KeyboardInterrupt):
@@ -53,7 +55,7 @@ def serve(routes: Blueprint, host: str, port: int | None, *, default_port: int, 
             create_app(routes, token), sockets=[listener], threads=16, max_request_body_size=_LARGEST_REQUEST
         )
         with closing(server):
-            tell(announcement.replace("{link}", _link(host, listener.getsockname()[1], token)))
+            tell(f"Open {_link(host, listener.getsockname()[1], token)}\n{message} Ctrl-C stops the server.")
             server.run()
 
 
