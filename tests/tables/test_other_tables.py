@@ -8,7 +8,8 @@ import polars as pl
 import pytest
 
 from relgauge import InputError
-from relgauge.tables import logs, textfiles
+from relgauge.tables import logs
+from relgauge.tables.formats import detect
 from relgauge.tables.items import read_items, text_fields
 from relgauge.tables.labels import Scale, read_labels, read_labels_and_scale
 from relgauge.tables.logs import read_log
@@ -86,7 +87,7 @@ def test_ids_and_texts_with_no_header(save):
 @pytest.fixture(params=["small", "large"])
 def any_size(request, monkeypatch):
     if request.param == "large":
-        monkeypatch.setattr(textfiles, "STREAM_ABOVE_BYTES", 0)
+        monkeypatch.setattr(detect, "STREAM_ABOVE_BYTES", 0)
         monkeypatch.setattr(logs, "STREAM_ABOVE_ROWS", 1)
 
 
@@ -135,9 +136,9 @@ def test_columns_that_are_not_read_may_hold_anything():
 
 
 def test_a_fault_late_in_a_large_log_is_reported(save, monkeypatch):
-    monkeypatch.setattr(textfiles, "STREAM_ABOVE_BYTES", 0)
+    monkeypatch.setattr(detect, "STREAM_ABOVE_BYTES", 0)
     monkeypatch.setattr(logs, "STREAM_ABOVE_ROWS", 1)
-    monkeypatch.setattr("relgauge.tables.delimited.BLOCK_CHARACTERS", 4000)
+    monkeypatch.setattr("relgauge.tables.formats.delimited.BLOCK_CHARACTERS", 4000)
     with pytest.raises(InputError, match="line 100002: 3 cells"):
         read_log(save("query,count\n" + "a,1\n" * 100_000 + "red, blue,3\n"))
 

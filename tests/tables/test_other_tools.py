@@ -39,21 +39,21 @@ def run(*lines):
 
 
 def test_renaming_an_item_does_not_reorder_tied_scores(score):
-    assert score(run("a 1 7", "b 2 7")) == pytest.approx(sdcg(5, 3, 0))
-    assert score(run("y 1 7", "b 2 7"), items=("y", "b", "z")) == pytest.approx(sdcg(5, 3, 0))
+    assert score(run("a 1 7", "b 2 7")) == pytest.approx(sdcg(5, 3, 1))
+    assert score(run("y 1 7", "b 2 7"), items=("y", "b", "z")) == pytest.approx(sdcg(5, 3, 1))
 
 
 def test_where_rank_and_score_disagree_a_run_follows_its_scores_and_says_so(score, capsys):
-    assert score(run("b 1 0.2", "a 2 0.9")) == pytest.approx(sdcg(5, 3, 0))
+    assert score(run("b 1 0.2", "a 2 0.9")) == pytest.approx(sdcg(5, 3, 1))
     assert "ranks and scores disagree, first for query '1'" in capsys.readouterr().err
 
 
 def test_an_item_twice_in_a_list_gains_once(score):
-    assert score(run("a 1 3", "a 2 2", "b 3 1")) == pytest.approx(sdcg(5, 0, 3))
+    assert score(run("a 1 3", "a 2 2", "b 3 1")) == pytest.approx(sdcg(5, 1, 3))
 
 
 def test_a_query_with_no_results_stays_in_the_mean(score):
-    assert score("query,rank,item_id\n1,1,a\n2,,\n") == pytest.approx(sdcg(5, 0, 0) / 2)
+    assert score("query,rank,item_id\n1,1,a\n2,,\n") == pytest.approx((sdcg(5, 1, 1) + sdcg(1, 1, 1)) / 2)
 
 
 @pytest.mark.parametrize(
@@ -138,7 +138,7 @@ def test_ubi(hits, save):
     file = save("".join(f'{{"index": {{"_index": "ubi"}}}}\n{json.dumps(record)}\n' for record in records))
     arms = {name: arm.rows() for name, arm in read_arms(file).items()}
     assert arms == {"old": [("hat", "s1", 1, "a"), ("hat", "s1", 2, "b")], "new": [("hat", "s2", None, None)]}
-    assert read_log(file).rows() == [("hat", 4), ("not logged", 1)]
+    assert read_log(file).rows() == [("hat", 2), ("not logged", 1)]
 
 
 def test_the_sample_files_are_read_as_they_are(data):
@@ -150,7 +150,7 @@ def test_the_sample_files_are_read_as_they_are(data):
     assert read_log(formats / "workbench-queryset.json").height == 150
     records = map(json.loads, (formats / "ubi-bulk.ndjson").read_text().splitlines())
     searches = [record for record in records if record.get("user_query") and "action_name" not in record]
-    assert read_log(formats / "ubi-bulk.ndjson")["count"].sum() == len(searches)
+    assert read_log(formats / "ubi-bulk.ndjson")["count"].sum() == len({search["query_id"] for search in searches})
     hits = [hit for search in searches for hit in search.get("query_response_hit_ids", ())]
     assert read_arm(formats / "ubi-bulk.ndjson")["item_id"].drop_nulls().to_list() == hits
     trec = data / "trec-dl-2019"

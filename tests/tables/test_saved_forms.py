@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from xlsxwriter import Workbook
 
 from relgauge import InputError
-from relgauge.tables import delimited, textfiles
 from relgauge.tables.arms import read_arm
+from relgauge.tables.formats import delimited, detect
 from relgauge.tables.items import read_items
 from relgauge.tables.labels import read_labels
 from relgauge.tables.logs import read_log
@@ -157,9 +157,7 @@ def test_quotes_in_unquoted_tabs_swallow_no_rows(save, capsys):
         (read_arm, "query,rank,item_id\nq,1,a\n(1 row)\n", r"line 3: one cell, '\(1 row\)'"),
         (read_arm, "query,rank,item_id\nq,1,a\n,2,b\n", "row 3: the query is empty"),
         (read_arm, "query,rank,item_id\nq,1,1.23457E+17\n", "a number that a spreadsheet has rounded"),
-        (read_arm, "query,rank,item_id\nтуфли,1,a\n".encode("cp1251"), "Save it as UTF-8"),
-        (read_arm, "query,rank,item_id\n赤い靴,1,a\n".encode("shift_jis"), "Save it as UTF-8"),
-        (read_log, "query\ncafé\n".encode() + b"caf\xc3\n", "not all UTF-8"),
+        (read_log, "query\ncafé\n".encode() + b"caf\xc3\n", "UTF-8 only in part"),
         (read_arm, "q,1,a\nq,2,b\n", "has no item_id column.*add a header row"),
         (read_arm, "query,rank,item_id\n", "has no rows"),
         (read_arm, "", "is empty"),
@@ -185,7 +183,7 @@ cells = st.text(st.sampled_from('ab ,;|\t\n"\\#é'), min_size=1).map(str.strip).
 @given(titles=st.lists(cells, min_size=1, max_size=12), separator=st.sampled_from(",;\t"), large=st.booleans())
 def test_any_text_survives_whether_the_file_is_small_or_large(titles, separator, large, save, monkeypatch):
     assume(separator != "\t" or not any("\t" in title and "\n" in title for title in titles))  # as in the test of tabs
-    monkeypatch.setattr(textfiles, "STREAM_ABOVE_BYTES", 0 if large else 10**9)
+    monkeypatch.setattr(detect, "STREAM_ABOVE_BYTES", 0 if large else 10**9)
     monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 7)
     file = save(written([("item_id", "title"), *enumerate(titles)], delimiter=separator))
     assert all_items(file)["title"].to_list() == titles

@@ -6,7 +6,7 @@ import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 from urllib.parse import parse_qs
 
 import httpx
@@ -15,11 +15,11 @@ from relgauge.common.errors import InputError
 from relgauge.engines.hits import HitReader
 from relgauge.engines.secrets import Secrets
 from relgauge.engines.template import OTHER_TOOLS_QUERY, SLOT, Row, filled
-from relgauge.tables.jsonfiles import parse_json
+from relgauge.tables.formats.encoding import decode
+from relgauge.tables.formats.json_files import parse_json
 from relgauge.tables.shapes import listed
-from relgauge.tables.textfiles import decode
 
-EngineFile: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
+type EngineFile = str | os.PathLike[str] | Mapping[str, Any]
 
 _DIALECTS = {"opensearch": "opensearch", "elasticsearch": "opensearch", "solr": "solr", "json": "json"}
 _REQUEST = {"url": str, "method": str, "params": dict, "headers": dict, "body": dict | list}

@@ -10,8 +10,8 @@ import jmespath
 
 from relgauge.common.errors import InputError
 from relgauge.engines.template import SLOT
+from relgauge.tables.formats.records import is_text
 from relgauge.tables.shapes import listed
-from relgauge.tables.tools import is_flat
 
 _SHARD_IS_AWAY = "no_shard_available|shard_state|node_(closed|disconnected|not_connected)|rejected|circuit_breaking"
 _PATHS = {"opensearch": ("hits.hits", "_id"), "solr": ("response.docs", "id"), "json": (None, "id")}
@@ -88,7 +88,7 @@ def _texts(document: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
     for name, value in document.items():
         if isinstance(value, dict):
             yield from _texts(value, f"{prefix}{name}.")
-        elif is_flat(value) and not name.startswith("_"):
+        elif is_text(value) and not name.startswith("_"):
             yield prefix + name, value
 
 

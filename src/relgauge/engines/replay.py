@@ -18,7 +18,7 @@ from relgauge.common.text import tell
 from relgauge.engines.engine import Engine
 from relgauge.engines.hits import Failure, Hit, reason
 from relgauge.engines.template import Row
-from relgauge.tables.jsonfiles import parse_json
+from relgauge.tables.formats.json_files import parse_json
 
 MAX_ANSWER_BYTES = 50_000_000
 FIRST_PAUSE = 0.25  # seconds, doubling with each try
@@ -48,7 +48,7 @@ class Replay:
         self._next_turn = self._last_answer = self._last_notice = float("-inf")
         self._reached = False
 
-    def answers(self, rows: Sequence[Row]) -> Generator[tuple[Row, list[Hit] | Failure], None, None]:
+    def answers(self, rows: Sequence[Row]) -> Generator[tuple[Row, list[Hit] | Failure]]:
         """Each row with its outcome, as they arrive."""
         # This pool's threads are daemons, so Ctrl-C does not wait for the requests in flight.
         with _unlogged(), self._client, ThreadPool(self._pace.concurrency) as pool:

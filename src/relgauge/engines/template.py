@@ -3,15 +3,15 @@
 import os
 import re
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 from urllib.parse import quote
 
 from relgauge.common.errors import InputError
-from relgauge.tables.jsonfiles import parse_json
+from relgauge.tables.formats.json_files import parse_json
 
-Row: TypeAlias = Mapping[str, str]
-Escape: TypeAlias = Callable[[str], str]
-Keys: TypeAlias = tuple[str, ...]  # where a value stands, such as ("body", "query", "match", "title")
+type Row = Mapping[str, str]
+type Escape = Callable[[str], str]
+type Keys = tuple[str, ...]  # where a value stands, such as ("body", "query", "match", "title")
 
 # One pass fills both kinds, so that a query such as ${HOME} is never looked up.
 SLOT = re.compile(

@@ -14,8 +14,8 @@ from relgauge.common.errors import InputError
 from relgauge.common.files import replacing
 from relgauge.common.result import Result
 from relgauge.engines.engine import Engine, EngineFile
-from relgauge.tables import exports
 from relgauge.tables.arms import read_arm
+from relgauge.tables.formats import quepid, rank_eval, trec, workbench
 from relgauge.tables.labels import Scale, read_labels_and_scale
 from relgauge.tables.queries import read_queries, read_requests
 from relgauge.tables.shapes import listed
@@ -95,13 +95,13 @@ def export(
     if to == "trec":
         files = _trec_files(frame, target, notes)
     elif to == "quepid":
-        files = {target: exports.quepid_text(frame)}
+        files = {target: quepid.ratings_text(frame)}
     elif to == "workbench":
-        files = {target: _json(exports.workbench_document(frame, target.stem))}
-        notes += filter(None, [exports.workbench_remark(frame)])
+        files = {target: _json(workbench.document(frame, target.stem))}
+        notes += workbench.import_warnings(frame)
     else:
         k = options.whole(k, "--k", 1)
-        files = {target: _json(exports.rank_eval_document(frame, *_searching(engine, index, frame, k), k))}
+        files = {target: _json(rank_eval.document(frame, *_searching(engine, index, frame, k), k))}
     for path, text in files.items():
         with replacing(path) as draft:
             draft.write_bytes(text.encode())
@@ -118,7 +118,7 @@ def export(
 
 def _one_list_a_query(arm: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
     if "search_id" in arm.columns and arm.n_unique(pl.col("^(query|market|search_id)$")) > len(
-        exports.trec_topics(arm)
+        trec.topic_ids(arm)
     ):
         raise InputError("the arm has several lists for a query, and a TREC run holds one")
     if empty := arm["item_id"].null_count():
@@ -151,13 +151,13 @@ def _rescaled(labels: pl.DataFrame, read: Scale, written: Scale, notes: list[str
 
 
 def _trec_files(frame: pl.DataFrame, target: Path, notes: list[str]) -> dict[Path, str]:
-    topics = exports.trec_topics(frame)
+    topics = trec.topic_ids(frame)
     if "item_id" not in frame.columns:
-        return {target: exports.topics_text(topics)}
-    files = {target: exports.trec_text(frame, topics, target.stem)}
+        return {target: trec.topics_text(topics)}
+    files = {target: trec.run_or_qrels_text(frame, topics, target.stem)}
     if (topics["id"] != topics["query"]).any():
         beside = target.with_name(f"{target.name}.queries.tsv")
-        files[beside] = exports.topics_text(topics)
+        files[beside] = trec.topics_text(topics)
         notes.append(f"The queries' ids and texts are in {beside}")
     return files
 

@@ -28,10 +28,12 @@ def read_arm(source: Source, *, columns: Sequence[str] = (), ties: Ties = "file"
 
 
 def read_arms(source: Source, *, columns: Sequence[str] = (), ties: Ties = "file") -> dict[str, pl.DataFrame]:
-    """Every arm of a table with an arm column, in order of appearance, from one reading."""
+    """Every arm of a table, in order of appearance, from one reading."""
     table = open_table(source, ARM, columns)
     frame = _rows(table)
-    return {name: _lists(frame.filter(pl.col("arm") == name), table, ties) for name in _names(frame)}
+    if len(names := _names(frame)) < 2:  # one arm, which needs no name
+        return {"".join(names): _lists(frame, table, ties)}
+    return {name: _lists(frame.filter(pl.col("arm") == name), table, ties) for name in names}
 
 
 def read_pairs(source: Source, *, columns: Sequence[str] = ()) -> pl.DataFrame:

@@ -30,7 +30,7 @@ class Scale:
     words: tuple[str, ...] = ()  # where labels are words: from worst to best, standing for 1, 2 and so on
 
     @classmethod
-    def parse(cls, text: "str | Scale") -> "Scale":
+    def parse(cls, text: str | Scale) -> Scale:
         if isinstance(text, Scale):
             return text
         ends = re.fullmatch(r"\s*(-?\d+(?:\.\d+)?)\s*(?:-|\u2013|\.\.|:|to)\s*(-?\d+(?:\.\d+)?)\s*", str(text))
@@ -68,31 +68,44 @@ def read_labels(
 
 
 def read_labels_and_scale(
-    source: Source, scale: Scale | str | None = None, *, columns: Sequence[str] = (), for_training: bool = False
+    source: Source,
+    scale: Scale | str | None = None,
+    *,
+    columns: Sequence[str] = (),
+    for_training: bool = False,
+    expected: Scale | None = None,
 ) -> tuple[pl.DataFrame, Scale]:
-    """Also gives the scale that the labels are on: `scale`, else the one that the file states, else 1-5."""
+    """Also gives the scale that the labels are on: `scale`, else the file's own, else `expected`, else 1-5."""
     table = open_table(source, LABELS, columns)
     keys = table.present("query", "market", "item_id")
     frame = with_keys(table.collect(table.rows), table, *keys, *table.present("rater"))
     if not for_training:
         _refuse_overrides(frame, table)
-    stated = _stated_scale(frame, table, None if scale is None else Scale.parse(scale))
+    stated = stated_scale(frame, table, scale) or expected
     scale = stated or GRADES
-    if scale.words:
-        places = {word: str(place) for place, word in enumerate(scale.words, 1)}
-        frame = frame.with_columns(as_text(frame["label"], table).str.to_lowercase().replace(places))
-    frame = with_queries(with_numbers(frame, table, "label"), table, "label").drop_nulls("label")
+    frame = with_queries(with_numeric_labels(frame, table, scale), table, "label").drop_nulls("label")
     table.refuse(frame, pl.col("item_id").is_null(), "label {label} has no item_id")
     judges_own = []
     if {*PROBABILITIES} <= {*table.others}:
         frame, judges_own = _with_judges_columns(frame, table, scale)
     else:
         frame = _with_negatives_as_zero(frame, table, scale)
-        _check_scale(frame, table, scale)
-        if not stated:
-            _check_assumed_scale(frame, table)
+        check_peoples_labels(frame, table, stated)
     ours = frame.select(*keys, "label", *table.present("rater"), *judges_own)
     return ours.hstack(item_columns(frame, table, folder_of(source))), scale
+
+
+def with_numeric_labels(frame: pl.DataFrame, table: Table, scale: Scale) -> pl.DataFrame:
+    if scale.words:
+        places = {word: str(place) for place, word in enumerate(scale.words, 1)}
+        frame = frame.with_columns(as_text(frame["label"], table).str.to_lowercase().replace(places))
+    return with_numbers(frame, table, "label")
+
+
+def check_peoples_labels(frame: pl.DataFrame, table: Table, stated: Scale | None) -> None:
+    _check_scale(frame, table, stated or GRADES)
+    if not stated:
+        _check_assumed_scale(frame, table)
 
 
 def _refuse_overrides(frame: pl.DataFrame, table: Table) -> None:
@@ -105,8 +118,9 @@ def _refuse_overrides(frame: pl.DataFrame, table: Table) -> None:
         )
 
 
-def _stated_scale(frame: pl.DataFrame, table: Table, option: Scale | None) -> Scale | None:
+def stated_scale(frame: pl.DataFrame, table: Table, option: Scale | str | None) -> Scale | None:
     """The scale that a `scale` column, the --scale option or the file's format gives, if any does."""
+    option = None if option is None else Scale.parse(option)
     written = as_text(frame["scale"], table) if "scale" in table.others else pl.Series(dtype=pl.String)
     if not (scales := {Scale.parse(text) for text in written.filter(written.str.contains(_WRITTEN_SCALE)).unique()}):
         return option or (Scale(*table.parsed.scale) if table.parsed.scale else None)

@@ -8,9 +8,9 @@ import polars as pl
 from polars.io.plugins import register_io_source
 
 from relgauge.common.errors import InputError
+from relgauge.tables.local_copies import scratch_folder
 from relgauge.tables.numbers import with_numbers
 from relgauge.tables.parsed import ROW
-from relgauge.tables.scratch import scratch_folder
 from relgauge.tables.shapes import LOG, listed
 from relgauge.tables.source import Source
 from relgauge.tables.table import Table, open_table, reading

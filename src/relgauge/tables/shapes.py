@@ -39,6 +39,7 @@ _ARM = (
 _COUNT = (
     "searches search_count query_count num_searches n_searches total_searches volume search_volume frequency freq "
     "counts cnt n",
+    "event_count total_events total_unique_searches unique_searches nb_searches",
     "weight",
 )
 _LABEL = ("rating grade relevance rel judgment judgement relevance_label human_label median_relevance", "score")

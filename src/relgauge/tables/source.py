@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 from urllib.parse import unquote
 
 import polars as pl
 
 from relgauge.common.errors import InputError
-from relgauge.tables.scratch import copied
+from relgauge.tables.local_copies import copied, download
 
 _URL = re.compile(r"[a-z][a-z0-9+]+://", re.IGNORECASE)
 _DECOMPRESSORS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma", ".zst": "compression.zstd"}
@@ -26,7 +26,7 @@ class ArrowTable(Protocol):
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
 
 
-Source: TypeAlias = str | os.PathLike[str] | pl.LazyFrame | ArrowTable
+type Source = str | os.PathLike[str] | pl.LazyFrame | ArrowTable
 
 
 @dataclass(frozen=True)
@@ -102,8 +102,6 @@ def parts_of(source: Source) -> list[Part]:
     name = name_of(source)
     path = Path(str(source)).expanduser()
     if is_url(str(source)):
-        from relgauge.tables.remote import download
-
         path = download(str(source), name)
     if path.is_file():
         return [Part(path, name, {})]

@@ -8,11 +8,10 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from relgauge.common.errors import InputError
+from relgauge.tables.formats.detect import flat_table, parse_file
 from relgauge.tables.parsed import ROW, Parsed
 from relgauge.tables.shapes import Renames, Shape, match, parse_renames, plain, quoted
-from relgauge.tables.source import Part, Source, in_memory, is_file, name_of, parts_of, unpacked
-from relgauge.tables.textfiles import read_text
-from relgauge.tables.tools import reshaped
+from relgauge.tables.source import Source, in_memory, is_file, name_of, parts_of, unpacked
 
 _INDEX_COLUMN = re.compile(r"|Unnamed: \d+|index|level_0|__index_level_\d+__|#")
 
@@ -56,7 +55,7 @@ def reading(name: str) -> Iterator[None]:
     try:
         yield
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-        raise InputError(f"{name} could not be read: {str(error).splitlines()[0][:200]}") from error
+        raise InputError(f"{name} could not be read: {str(error).partition('\n')[0][:200]}") from error
 
 
 def open_table(source: Source, shape: Shape, columns: Sequence[str] = ()) -> Table:
@@ -69,7 +68,7 @@ def open_table(source: Source, shape: Shape, columns: Sequence[str] = ()) -> Tab
     tables = []
     for part in [part for part in parts if part.path.stat().st_size] or parts[:1]:
         with reading(part.name):
-            parsed = _parse(part, shape, renames)
+            parsed = parse_file(part, shape, renames)
             folders = {key: pl.lit(value) for key, value in part.partition.items()}
             tables.append(_named(replace(parsed, rows=parsed.rows.with_columns(**folders)), part.name, shape, renames))
     for table in tables[1:]:
@@ -84,41 +83,22 @@ def open_table(source: Source, shape: Shape, columns: Sequence[str] = ()) -> Tab
     return replace(tables[0], name=name, rows=rows, others=others)
 
 
-def _parse(part: Part, shape: Shape, renames: Renames) -> Parsed:
-    # By content, since parts and pipes have no extension and exports often have the wrong one.
-    with part.path.open("rb") as file:
-        start = file.read(8)
-    if start.startswith(b"PAR1"):
-        return Parsed(pl.scan_parquet(part.path, glob=False, hive_partitioning=False))
-    if start.startswith(b"ARROW1"):
-        return Parsed(pl.scan_ipc(part.path, glob=False, hive_partitioning=False))
-    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        from relgauge.tables.workbook import read_workbook
-
-        return read_workbook(part, shape, renames)
-    return read_text(part, shape, renames)
-
-
 def _named(parsed: Parsed, name: str, shape: Shape, renames: Renames) -> Table:
-    rows = parsed.rows
-    while pl.Struct in rows.collect_schema().dtypes():
-        rows = rows.unnest(pl.selectors.struct(), separator=".")
-    if ROW not in rows.collect_schema():
-        rows = rows.with_row_index(ROW, 1)
-    parsed = reshaped(replace(parsed, rows=rows), name, shape, renames)
+    parsed = flat_table(parsed, shape, renames, name)
     rows = parsed.rows
     header = [column for column in rows.collect_schema() if column != ROW]
     theirs = match(header, shape, renames, name)
     others: dict[str, str] = {}
+    reserved = {plain(column) for column in shape.columns}
     for column in header:
         if column not in theirs.values() and not _INDEX_COLUMN.fullmatch(column.strip()):
-            others.setdefault(_other_name(column, shape), column)
+            others.setdefault(_other_name(column, reserved), column)
     # A name may hold characters that pl.col takes for a pattern.
     place = {column: pl.nth(index) for index, column in enumerate(rows.collect_schema())}
     rows = rows.select(ROW, *(place[column].alias(ours) for ours, column in (theirs | others).items()))
     return Table(name, rows, list(others), renames, theirs, parsed)
 
 
-def _other_name(column: str, shape: Shape) -> str:
+def _other_name(column: str, reserved: set[str]) -> str:
     name = column.strip().lower().removeprefix("_source.").strip("^$*") or "column"
-    return f"their {name}" if plain(name) in map(plain, shape.columns) else name
+    return f"their {name}" if plain(name) in reserved or name == ROW else name

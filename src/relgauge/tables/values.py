@@ -7,11 +7,8 @@ import re
 import polars as pl
 
 from relgauge.common.errors import InputError
-from relgauge.tables.parsed import MAX_FIELD_BYTES, MAX_KEY_BYTES
+from relgauge.tables.parsed import FORMULA, MAX_FIELD_BYTES, MAX_KEY_BYTES
 from relgauge.tables.table import Table, reading
-
-FORMULA = r"^('*[=+\-@\t\r\uff1d\uff0b\uff0d\uff20])"
-"""A cell that a spreadsheet would run. CSV is written with an apostrophe before it, and read without."""
 
 # Latin, Greek, Cyrillic, punctuation, kana, Chinese and Korean that normalising, which is slow, never changes or joins.
 SETTLED = (

@@ -2,33 +2,41 @@
 
 import json
 import re
-from collections.abc import Iterable
-from typing import IO, Any
+from collections.abc import Callable, Sequence
+from typing import Any
 
-import numpy as np
 import polars as pl
 
 from relgauge.common.errors import InputError
-from relgauge.tables import tools
-from relgauge.tables.parsed import MAX_JSON_DEPTH, MAX_JSON_KEYS, Parsed
+from relgauge.tables.formats.records import Records, as_frame, scan_json_lines
+from relgauge.tables.parsed import MAX_JSON_DEPTH, Parsed
 from relgauge.tables.shapes import ITEMS, Renames, Shape, candidates
 from relgauge.tables.source import Part
 
 _TWO_RECORDS = re.compile(r"\s*\{[^\n]*\}\s*\n\s*\{")
 
 
-def read_json(part: Part, text: str, shape: Shape, renames: Renames, streamed: bool) -> Parsed:
-    """`text` is the whole file, or only its start if it is `streamed`."""
+def read_json(
+    part: Part,
+    text: str,
+    shape: Shape,
+    renames: Renames,
+    readers: Sequence[Callable[[Any, Shape, str], Records | None]],
+    *,
+    streamed: bool,
+) -> Parsed:
+    """`text` is the whole file, or only its start if it is `streamed`. `readers` know other tools' documents."""
     if _TWO_RECORDS.match(text):
         rows = _scan_lines(part) if streamed else _read_lines(text, part.name)
         return Parsed(_without_bulk_actions(rows, shape, renames))
     document = parse_json(part.path.read_bytes() if streamed else text, part.name)
     try:
-        records, scale = tools.records_of(document, shape) or (_records(document, shape, renames), None)
-        if not records:
+        known = next(filter(None, (read(document, shape, part.name) for read in readers)), None)
+        records = known or Records(_records(document, shape, renames))
+        if not records.rows:
             raise InputError(f"{part.name} has no rows")
-        return Parsed(_frame(records, part.name), scale=scale)
-    except (KeyError, TypeError, AttributeError, ValueError) as error:
+        return Parsed(as_frame(records.rows, part.name), scale=records.scale)
+    except (LookupError, TypeError, AttributeError, ValueError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else f"a value has the wrong form ({error})"
         raise InputError(f"{part.name} is JSON, but not {shape.name} in a layout that is known: {cause}") from None
 
@@ -44,6 +52,8 @@ def parse_json(text: str | bytes, name: str) -> Any:
 def _refuse_deep(texts: pl.Series, name: str) -> None:
     # Checked before parsing, since a parser that recurses can take the whole process down.
     for text in texts.filter(_may_be_deep(texts)).str.replace_all(r'(?s)(?:"(?:[^"\\]|\\.)*"|[^\[\]{}"])+', ""):
+        import numpy as np
+
         marks = np.frombuffer(text.encode(), np.uint8)
         steps = np.isin(marks, list(b"[{")).astype(np.int8) - np.isin(marks, list(b"]}"))
         if steps.cumsum(dtype=np.int32).max(initial=0) > MAX_JSON_DEPTH:
@@ -58,36 +68,17 @@ def _read_lines(text: str, name: str) -> pl.LazyFrame:
     lines = pl.Series([text]).str.split("\n").explode()
     _refuse_deep(lines, name)
     try:
-        return _scan(text.encode(), name).collect().lazy()
+        return scan_json_lines(text.encode(), name).collect().lazy()
     except pl.exceptions.PolarsError:
         # Python's parser takes the NaN that Python writes, and says which line is broken.
         numbered = ((number, line) for number, line in enumerate(lines, 1) if line.strip())
-        return _frame((parse_json(line, f"{name}, line {number},") for number, line in numbered), name)
+        return as_frame((parse_json(line, f"{name}, line {number},") for number, line in numbered), name)
 
 
 def _scan_lines(part: Part) -> pl.LazyFrame:
     for block in pl.scan_lines(part.path, glob=False).filter(_may_be_deep(pl.col("line"))).collect_batches():
         _refuse_deep(block["line"], part.name)
-    return _scan(part.path.open("rb"), part.name)  # Polars would take a path with brackets for a pattern
-
-
-def _frame(records: Iterable[Any], name: str) -> pl.LazyFrame:
-    return _scan("\n".join(map(json.dumps, records)).encode(), name)
-
-
-def _scan(lines: bytes | IO[bytes], name: str) -> pl.LazyFrame:
-    schema = pl.scan_ndjson(lines, infer_schema_length=None).collect_schema()
-    if _keys(pl.Struct(schema)) > MAX_JSON_KEYS:
-        raise InputError(
-            f"{name} has more different keys than the limit of {MAX_JSON_KEYS:,}. Keep ids in values, not in keys"
-        )
-    return pl.scan_ndjson(lines, schema=schema)
-
-
-def _keys(kind: Any) -> int:
-    if isinstance(kind, pl.Struct):
-        return sum(_keys(field.dtype) for field in kind.fields)
-    return _keys(kind.inner) if isinstance(kind, pl.List) else 1
+    return scan_json_lines(part.path.open("rb"), part.name)  # Polars would take a path with brackets for a pattern
 
 
 def _records(document: Any, shape: Shape, renames: Renames) -> list[Any]:

@@ -14,12 +14,12 @@ from polars.io.plugins import register_io_source
 
 from relgauge.common.errors import InputError
 from relgauge.common.text import notice
-from relgauge.tables.header import Header
+from relgauge.tables.formats.header import Header
 from relgauge.tables.parsed import MAX_FIELD_BYTES, ROW, Parsed
 from relgauge.tables.source import Part
 
 BLOCK_CHARACTERS = 4 << 20
-_TOTAL = re.compile(r"\s*((grand )?totals?|sum|summe|gesamt)\b.{0,20}", re.IGNORECASE)
+_TOTAL = re.compile(r"(?i)\s*((grand )?total(s|e|es)?|sum|summe|gesamt\w*|totaal|итого|合計|合计|总计)\b.{0,20}")
 
 
 def read_cells(text: str, header: Header, name: str) -> Parsed:
@@ -126,6 +126,8 @@ def _split(body: str, header: Header, name: str, first: int, quoted: bool) -> li
     line = first
     try:
         for cells in reader:
+            if len(cells) == width + 1 and _TOTAL.fullmatch(cells[-1]) and not cells[0].strip():
+                cells = []  # Google Analytics names its row of totals in a cell after the last column
             if len(cells) != width and "".join(cells).strip():
                 if "".join(cells[width:]).strip():
                     raise csv.Error(
@@ -154,16 +156,22 @@ def _split(body: str, header: Header, name: str, first: int, quoted: bool) -> li
 
 
 def _without_total(frame: pl.DataFrame) -> pl.DataFrame:
-    """Drop a spreadsheet's row of totals, which would be a log's heaviest query. A search for "total" stays."""
-    tail = frame.tail(20).rows()
-    last = max((place for place, row in enumerate(tail) if any(row)), default=0)
-    above = frame.head(frame.height - len(tail) + last)
-    if above.height < 2 or not any(_TOTAL.fullmatch(cell or "") for cell in tail[last]):
-        return frame
-    for column, cell in zip(above, tail[last], strict=True):
-        for marks in (r"\s", r"[\s.,]"):
-            numbers = pl.concat([column, pl.Series([cell], dtype=pl.String)]).str.replace_all(marks, "")
-            *values, total = numbers.cast(pl.Float64, strict=False).fill_null(0)
-            if total and math.isclose(math.fsum(values), total):
-                return above
+    """Drop a first or last row of totals, which would be a log's heaviest query. A search for "total" stays."""
+    start = max(frame.height - 20, 0)
+    ends = dict(enumerate(frame.head(3).rows())) | dict(enumerate(frame.tail(20).rows(), start))
+    filled = [place for place, row in ends.items() if any(row)]
+    for place in filled[-1:] + filled[:1]:
+        if frame.height > 2 and any(_TOTAL.fullmatch(cell or "") for cell in ends[place]):
+            others = frame.filter(pl.int_range(pl.len()) != place)
+            if any(_adds_up(column.drop_nulls(), cell) for column, cell in zip(others, ends[place], strict=True)):
+                return frame.select(pl.when(pl.int_range(pl.len()) != place).then(pl.all()))
     return frame
+
+
+def _adds_up(column: pl.Series, cell: str | None) -> bool:
+    for marks in (r"\s", r"[\s.,]"):
+        numbers = pl.concat([pl.Series([cell], dtype=pl.String), column]).str.replace_all(marks, "")
+        numbers = numbers.cast(pl.Float64, strict=False).fill_null(0)
+        if numbers[0] and len(column) > 1 and math.isclose(numbers[1:].sum(), numbers[0]):
+            return True
+    return False
