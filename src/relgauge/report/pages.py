@@ -21,7 +21,7 @@ from relgauge.report import overview
 from relgauge.report.axis import Axis, Span
 from relgauge.report.examples import DEEPEST, choose_examples
 from relgauge.report.html import render, visible
-from relgauge.report.lists import GradeFormat, ListReader, arm_names, given_grades, people_by_pair
+from relgauge.report.lists import GradeFormat, ListReader, QueryLists, arm_names, given_grades, people_by_pair
 from relgauge.report.ranks import grades_by_rank
 from relgauge.stats.arrays import sum_by
 
@@ -87,12 +87,17 @@ def _report(result: Comparison, run: Run, headers: Sequence[str]) -> str:
         "deepest": DEEPEST,
         "audited": None if people is None else _audited_means(run, labels, people),
     }
+    return render_with_pictures("report.html", lists, headers, **values)
+
+
+def render_with_pictures(template: str, lists: Sequence[QueryLists], headers: Sequence[str], **values: Any) -> str:
+    """The page with these lists' pictures inside it, at the most detail that keeps it small enough to mail."""
     images = pl.DataFrame({"image": [slot.image for query in lists for slot in query.slots]}, {"image": pl.String})
     images = images.drop_nulls().unique()
     for pixels, most_text in _DETAIL:
         previews = preview_rows(images, size=pixels, headers=headers)
         pictures = {image: preview.data_url for image, preview in zip(images["image"], previews, strict=True)}
-        page = render("report.html", **values, pictures=pictures, most_text=most_text)
+        page = render(template, **values, pictures=pictures, most_text=most_text)
         if len(page.encode()) < _LARGEST_PAGE:
             break
     return page
