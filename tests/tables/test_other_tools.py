@@ -150,7 +150,8 @@ def test_the_sample_files_are_read_as_they_are(data):
     assert read_log(formats / "workbench-queryset.json").height == 150
     records = map(json.loads, (formats / "ubi-bulk.ndjson").read_text().splitlines())
     searches = [record for record in records if record.get("user_query") and "action_name" not in record]
-    assert read_log(formats / "ubi-bulk.ndjson")["count"].sum() == len({search["query_id"] for search in searches})
+    distinct = {(search["query_id"], search["user_query"]) for search in searches}  # facets and pages repeat them
+    assert read_log(formats / "ubi-bulk.ndjson")["count"].sum() == len(distinct)
     hits = [hit for search in searches for hit in search.get("query_response_hit_ids", ())]
     assert read_arm(formats / "ubi-bulk.ndjson")["item_id"].drop_nulls().to_list() == hits
     trec = data / "trec-dl-2019"
