@@ -100,6 +100,10 @@ def number_type(precision: str) -> "torch.dtype":
 
 def announce_device(precision: str) -> None:
     """Tell the user where a model is about to run, and in which number type."""
+    tell(describe_device(precision))
+
+
+def describe_device(precision: str) -> str:
     import torch
 
     device = choose_device()
@@ -109,7 +113,7 @@ def announce_device(precision: str) -> None:
         name = "mps (Apple GPU)"
     else:
         name = f"cpu ({torch.get_num_threads()} threads)"
-    tell(f"Device: {name}. Precision: {precision}.")
+    return f"Device: {name}. Precision: {precision}."
 
 
 def gpu_memory() -> int:
