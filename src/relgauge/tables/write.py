@@ -11,7 +11,8 @@ import polars as pl
 
 from relgauge.common.errors import InputError
 from relgauge.common.files import replacing
-from relgauge.tables.values import FORMULA, flattened
+from relgauge.tables.parsed import FORMULA
+from relgauge.tables.values import flattened
 
 _SUFFIXES = (".csv", ".tsv", ".parquet", ".jsonl", ".ndjson", ".json", ".xlsx", ".csv.gz", ".tsv.gz", ".jsonl.gz")
 _SHEET_ROWS = 1_048_575
