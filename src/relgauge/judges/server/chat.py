@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 from relgauge.common.errors import InputError
 from relgauge.common.http import RequestFailed
@@ -14,8 +14,10 @@ from relgauge.judges.server.reply import Reply
 from relgauge.judges.usage import TokenUsage
 
 Messages = list[dict[str, Any]]
+Purpose = Literal["grade", "reason"]
 # A reply that is cut off before its answer is asked again with the next limit. The last leaves room to think.
 TOKEN_LIMITS = (1, 16, 256, 4096)
+_REASON_LIMIT = 256
 _LIMIT_FIELDS = ("max_tokens", "max_completion_tokens")
 _LIMIT_WORDS = (*_LIMIT_FIELDS, "max_output_tokens", "output limit")
 
@@ -56,6 +58,9 @@ class Settings:
             **({"logprobs": True, "top_logprobs": self.top_logprobs} if self.top_logprobs else {}),
         }
 
+    def for_reasons(self) -> "Settings":
+        return replace(self, limit=max(self.limit, _REASON_LIMIT), top_logprobs=0)
+
     def longer(self) -> "Settings | None":
         higher = [limit for limit in TOKEN_LIMITS if limit > self.limit]
         return replace(self, limit=higher[0]) if higher and self.limit_field else None
@@ -85,21 +90,19 @@ class ChatClient:
         self._endpoint, self._model, self._request_fields = endpoint, model, request_fields
         self._lock = threading.Lock()
         self.usage = TokenUsage()
-        self.settings = {"grade": Settings(), "reason": Settings(limit=256, top_logprobs=0)}
-        if request_fields.keys() & _LIMIT_FIELDS:
-            self.settings = {purpose: replace(own, limit_field=None) for purpose, own in self.settings.items()}
+        self.settings = {"grade": Settings(limit_field=None) if request_fields.keys() & _LIMIT_FIELDS else Settings()}
 
     def complete(
         self,
         messages: Messages,
-        purpose: str,
+        purpose: Purpose,
         is_answer: Callable[[Reply], object],
         stopped: threading.Event,
         *,
         retry: bool = True,
     ) -> Reply:
         """The first reply that `is_answer` accepts, or else the last one."""
-        settings = first = self.settings[purpose]
+        settings = first = self.settings.get(purpose) or self.settings["grade"].for_reasons()
         while True:
             try:
                 reply = self._request(messages, settings, stopped, retry)

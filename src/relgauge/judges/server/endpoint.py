@@ -18,6 +18,7 @@ TIMEOUT_SECONDS = 180.0  # for one request, which may wait in the server's queue
 THINKING_TIMEOUT_SECONDS = 900.0
 PATIENCE_SECONDS = 120.0  # for a server that answers no request
 _AZURE_DEPLOYMENT = re.compile(r".*/openai/deployments/([^/]+)")
+_AZURE_HOSTS = (".openai.azure.com", ".services.ai.azure.com")
 _AZURE_API_VERSION = "2024-10-21"
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
 
@@ -44,7 +45,8 @@ class Endpoint:
         if not (self._key.isascii() and self._key.isprintable()):
             raise InputError(f"{KEY} holds a character that no key has: set it again")
         self._secrets = [secret for secret in (self._key, *url.params.values()) if len(secret) > 3]
-        root = url.path.rstrip("/").removesuffix("/chat/completions") or "/v1"
+        default_root = "/openai/v1" if url.host.endswith(_AZURE_HOSTS) else "/v1"
+        root = url.path.rstrip("/").removesuffix("/chat/completions") or default_root
         self.name = str(url.copy_with(path=root, query=None, fragment=None))
         deployment = _AZURE_DEPLOYMENT.fullmatch(root)
         self.model = url.fragment or (deployment[1] if deployment else "")

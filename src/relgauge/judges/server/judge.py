@@ -19,7 +19,7 @@ from relgauge.common.http import RequestFailed, ServiceDown
 from relgauge.common.text import tell
 from relgauge.judges.batches import Batch, Graded
 from relgauge.judges.protocol import REASON_QUESTION, Case
-from relgauge.judges.server.chat import ChatClient, Messages
+from relgauge.judges.server.chat import ChatClient, Messages, Purpose
 from relgauge.judges.server.endpoint import Endpoint
 from relgauge.judges.server.profile import ServerProfile
 from relgauge.judges.server.prompt import Parts, ServerPrompt, rough_tokens, text_part
@@ -163,7 +163,7 @@ class ServerJudge:
         return probabilities
 
     def _complete(
-        self, messages: Messages, purpose: str, is_answer: Callable[[Reply], object], *, retry: bool = True
+        self, messages: Messages, purpose: Purpose, is_answer: Callable[[Reply], object], *, retry: bool = True
     ) -> Reply:
         reply = self._chat.complete(messages, purpose, is_answer, self._stopped, retry=retry)
         if reply.model != self.profile.model:
