@@ -28,8 +28,12 @@ class Mortal:
         with (self.folder / "graded").open("a") as log:
             log.write("".join(f"{os.getpid()},{title},{query}\n" for title, query in pairs))
         # As in a real model's low bits, a label shows the batch that it was in.
-        seeds = [zlib.crc32(repr((pair, pairs)).encode()) for pair in pairs]
+        colours = [case.image and case.image.getpixel((0, 0)) for case in cases]
+        seeds = [zlib.crc32(repr((pair, pairs, colours)).encode()) for pair in pairs]
         return np.array([np.random.default_rng(seed).dirichlet(np.ones(5)) for seed in seeds], np.float32)
+
+    def explain(self, case):
+        return case.queries[0], case.image
 
 
 def spec(name, deaths=0, pause=0.0):
@@ -40,7 +44,7 @@ def spec(name, deaths=0, pause=0.0):
         (folder / f"{os.getpid()}.loaded").touch()
         return Mortal(folder, deaths, pause)
 
-    return JudgeSpec(name, {"kind": name}, load)
+    return JudgeSpec(name, {"kind": name}, load, 16)
 
 
 def graded(folder):

@@ -1,6 +1,9 @@
 import io
 import shutil
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import numpy as np
 import polars as pl
@@ -14,7 +17,7 @@ from relgauge.common import http
 from relgauge.common.files import home
 from relgauge.images import fetching
 from relgauge.images.decoding import decode
-from relgauge.images.previews import previews
+from relgauge.images.previews import Thumbnails, previews
 
 
 def saved(picture, kind="PNG", **settings):
@@ -170,3 +173,21 @@ def test_a_secret_header_stays_with_its_host(serve):
     assert keys == {"/own": "secret", "/copy": None}
     with pytest.raises(InputError, match="2 hosts"):
         labelled([f"{own.url}/a", f"http://localhost:{other.server_port}/b"], headers=["X-Key: secret"])
+
+
+def test_a_slow_picture_delays_no_other_thumbnail(serve):
+    asked, released = threading.Event(), threading.Event()
+
+    def answer(request):
+        if request.path == "/slow":
+            asked.set()
+            released.wait(30)
+        return 200, {}, saved(RED)
+
+    url = serve(answer).url
+    with closing(Thumbnails()) as thumbnails, ThreadPoolExecutor(1) as pool:
+        slow = pool.submit(thumbnails.jpeg, f"{url}/slow", 8)
+        assert asked.wait(30)
+        quick, was_waiting = thumbnails.jpeg(f"{url}/quick", 8), not slow.done()
+        released.set()
+        assert (was_waiting, slow.result()) == (True, quick)

@@ -176,3 +176,19 @@ def test_batches_keep_every_pair_in_order_and_within_bounds(shapes, most_pairs, 
     for batch in made:
         assert 0 < sum(len(case.queries) for case in batch) <= most_pairs
         assert sum(bool(case.image) for case in batch) <= most_pictures
+
+
+def test_only_its_own_unchanged_table_is_replaced():
+    items = titled(2)
+
+    def run(query, out):
+        relgauge.label(pairs_of(items, query), items=items, judge=Toy().spec(), out=out)
+
+    Path("people.csv").write_text(people := "query,item_id,label\nhat,i0,3\n")
+    with pytest.raises(InputError, match="not replaced"):
+        run("hat", "people.csv")
+    run("hat", "labels.csv"), run("cap", "labels.csv")
+    Path("labels.csv").write_text(edited := Path("labels.csv").read_text().replace("i0,1,", "i0,2,"))
+    run("hat", "labels.csv")
+    kept = [file.read_text() for file in sorted(Path().glob("*.csv")) if file.name != "labels.csv"]
+    assert kept == [edited, people]

@@ -15,16 +15,18 @@ import tiny_vlms
 from hypothesis import given
 from hypothesis import strategies as st
 from judges import mortal
-from judges.toys import pairs_of, titled
+from judges.toys import paint, pairs_of, titled
 from polars.testing import assert_frame_equal
 
 import relgauge
 from relgauge import InputError
+from relgauge.images import decoding
+from relgauge.images.fetching import Fetcher
 from relgauge.judges.choose import choose_judge
-from relgauge.judges.distributed.spec import _load_again
+from relgauge.judges.distributed.spec import _load_by_name
 
 ray = pytest.importorskip("ray")
-from relgauge.judges import cluster, crew  # noqa: E402
+from relgauge.judges.distributed import cluster, pool  # noqa: E402
 
 ITEMS = titled(30)
 PAIRS = pl.concat([pairs_of(ITEMS, "hat", "cap"), pairs_of(ITEMS[:3], *"abcdefgh")])
@@ -33,11 +35,13 @@ PAIRS = pl.concat([pairs_of(ITEMS, "hat", "cap"), pairs_of(ITEMS[:3], *"abcdefgh
 @pytest.fixture(scope="module")
 def address(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))
+        patch.setenv(
+            "PYTHONPATH", os.pathsep.join(str(Path(file).parents[1]) for file in (__file__, relgauge.__file__))
+        )
         patch.setenv("RELGAUGE_HOME", str(tmp_path_factory.mktemp("workers")))
         patch.setenv("RAY_AUTH_MODE", "token")
         patch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())
-        with cluster.joined("local"):
+        with cluster.ray_cluster("local"):
             yield ray.get_runtime_context().gcs_address
         assert not ray.is_initialized()
 
@@ -59,6 +63,72 @@ def test_two_workers_give_the_labels_of_one_process_though_one_is_killed(address
     assert label(mortal.spec("spread")).labels_new == 0
 
 
+def test_workers_download_and_decode_and_the_driver_does_neither(address, serve, monkeypatch):
+    def answer(request):
+        if request.path == "/0" or request.headers["X-Key"] != "secret":
+            return 404, {}, b""
+        return 200, {}, files[int(request.path[1:])]
+
+    files = [Path(paint(f"{number}.png", (number, 0, 0))).read_bytes() for number in range(40)]
+    url = serve(answer).url
+    items = titled(40).with_columns(image=pl.format(url + "/{}", pl.row_index()))
+    settings = {"pairs": pairs_of(items, "hat"), "items": items, "headers": ["X-Key: secret"]}
+    with monkeypatch.context() as driver:
+        driver.setattr(decoding, "decode", pytest.fail)
+        driver.setattr(Fetcher, "get", pytest.fail)
+        spread = relgauge.label(**settings, judge=mortal.spec("spread"), ray=2)
+    assert (spread.labels_new, spread.images_gone) == (40, 1)
+    assert_frame_equal(spread.labels, relgauge.label(**settings, judge=mortal.spec("alone")).labels, check_exact=True)
+
+
+def test_files_that_only_the_driver_has_are_sent_and_damaged_ones_are_named(address, tmp_path):
+    names = [paint(f"{number}.png", (number, 0, 0)) for number in range(3)]
+    Path(names[2]).write_text("<html>")
+    only_here = Path("/proc/self/cwd")  # this path means another folder in each process
+    if not only_here.is_dir():
+        pytest.skip("needs Linux")
+    items = titled(3).with_columns(image=pl.Series([str(only_here / name) for name in names]))
+    spread, alone = (
+        relgauge.label(pairs_of(items, *"abcd"), items=items, judge=mortal.spec(f"ray {ray}"), ray=ray).labels
+        for ray in (1, None)
+    )
+    assert spread["problem"].str.contains("not in a known format").sum() == spread["label"].null_count() == 4
+    assert_frame_equal(spread, alone, check_exact=True)
+
+
+def test_a_worker_that_never_gets_a_node_holds_up_nothing(address, monkeypatch):
+    monkeypatch.setattr(pool, "STALLED_SECONDS", 1)
+    monkeypatch.setattr(cluster, "divide", lambda *_: [{"num_cpus": 1}, {"resources": {"absent node": 1}}])
+    assert_frame_equal(label(mortal.spec("spread"), ray=2).labels, label(mortal.spec("alone")).labels, check_exact=True)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["ray_constants.ENABLE_RAY_CLUSTER", "ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR", "node.Node.start_api_server"],
+)
+def test_a_ray_release_without_a_private_name_starts_nothing(monkeypatch, name):
+    monkeypatch.setattr(ray, "init", lambda *_, **__: pytest.fail("Ray was started"))
+    monkeypatch.delattr(f"ray._private.{name}")
+    with pytest.raises(InputError, match="starts no cluster"):
+        cluster.start_local_cluster()
+
+
+def test_the_overrides_hold_while_ray_starts_and_are_then_undone(monkeypatch):
+    def settings(*_, **__):
+        constants, node = ray._private.ray_constants, ray._private.node.Node
+        variables = [
+            os.environ.get(name) for name in ("RAY_USAGE_STATS_ENABLED", constants.ENABLE_RAY_CLUSTERS_ENV_VAR)
+        ]
+        seen.append((constants.ENABLE_RAY_CLUSTER, node.start_api_server.__name__, *variables))
+
+    seen = []
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "1")
+    monkeypatch.setattr(ray, "init", settings)
+    settings(), cluster.start_local_cluster(), settings()
+    assert seen[1] == (False, "<lambda>", "0", "0")
+    assert seen[2] == seen[0]
+
+
 def test_the_cluster_keeps_to_this_machine(address):
     processes = [each for each in psutil.Process().children(recursive=True) if each.status() != psutil.STATUS_ZOMBIE]
     assert not any("dashboard/dashboard.py" in word for each in processes for word in each.cmdline())
@@ -68,13 +138,14 @@ def test_the_cluster_keeps_to_this_machine(address):
     assert ends <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
 
 
-def test_finished_shards_survive_the_driver(address, monkeypatch):
-    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # so that a second driver keeps to loopback too
+def test_finished_shards_survive_the_driver(address):
     PAIRS.write_csv("pairs.csv"), ITEMS.write_csv("items.csv")
     mortal.spec("driven")
     program = (
-        "import relgauge; from judges import mortal; open('driven/second.loaded', 'w');"
-        f"relgauge.label('pairs.csv', items='items.csv', judge=mortal.spec('driven', pause=0.15), ray='{address}')"
+        "import relgauge; from judges import mortal; from relgauge.judges.distributed import cluster\n"
+        "open('driven/second.loaded', 'w')\n"
+        "with cluster._without_outside_contact():\n"  # so that the second driver keeps to loopback too
+        f"    relgauge.label('pairs.csv', items='items.csv', judge=mortal.spec('driven', pause=0.15), ray='{address}')"
     )
     with subprocess.Popen([sys.executable, "-c", program]) as driver:
         while driver.poll() is None and len(mortal.graded("driven")) < 40:
@@ -86,7 +157,7 @@ def test_finished_shards_survive_the_driver(address, monkeypatch):
 
 
 def test_workers_that_keep_dying_stop_the_run_and_its_labels_are_kept(address, monkeypatch):
-    monkeypatch.setattr(crew, "_TRIES", 2)
+    monkeypatch.setattr(pool, "RETRIES", 1)
     with pytest.raises(InputError, match="keep dying"):
         label(mortal.spec("doomed", deaths=99), ray=1)
     assert 0 < label(mortal.spec("doomed")).labels_new < PAIRS.height
@@ -117,7 +188,7 @@ def test_a_real_model_gives_one_comparison_either_way(address, tmp_path, monkeyp
 
 def test_a_worker_with_another_version_of_the_judge_refuses():
     with pytest.raises(InputError, match="not this machine's"):
-        _load_again("default", None, None, "float32", choose_judge("default", precision="bfloat16").fingerprint)
+        _load_by_name("default", None, None, "float32", choose_judge("default", precision="bfloat16").fingerprint)
 
 
 def test_an_address_with_no_cluster_is_refused_at_once():

@@ -2,23 +2,37 @@
 
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
-_QUIET_SECONDS = 1.0
+_DELAY = ContextVar("seconds before a progress bar", default=1.0)
+_QUIET_DELAY = 30.0
+
+
+@contextmanager
+def quiet_progress(quiet: bool = True) -> Iterator[None]:
+    """Inside the block, only a very slow step gets a bar. It is for a caller that shows its own progress."""
+    token = _DELAY.set(_QUIET_DELAY if quiet else _DELAY.get())
+    try:
+        yield
+    finally:
+        _DELAY.reset(token)
 
 
 class Progress:
     def __init__(self, description: str, total: int, unit: str) -> None:
         self._settings = {"desc": description, "total": total, "unit": unit}
         self._done = 0
-        self._started = time.monotonic()
+        self._shown_from = time.monotonic() + _DELAY.get()
         self._bar: Any = None
 
     def advance(self, steps: int) -> None:
         self._done += steps
         if self._bar is not None:
             self._bar.update(steps)
-        elif time.monotonic() > self._started + _QUIET_SECONDS:
+        elif time.monotonic() > self._shown_from:
             from tqdm import tqdm
 
             pause = 0.2 if sys.stderr.isatty() else 15  # a log file keeps every redraw

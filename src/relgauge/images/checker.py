@@ -35,6 +35,7 @@ class ImageChecker:
         self._outcomes: dict[str, str | ImageProblem] = {}  # a digest, or why there is none
         self._shuffled = pl.Series(dtype=pl.String)
         self._host_works: dict[str, bool] = {}
+        self._has_reported_stale = False
 
     def expect(self, references: pl.Series) -> None:
         """Name all the run's images, in a fixed order. Samples are drawn from these, whichever are asked for first."""
@@ -45,7 +46,7 @@ class ImageChecker:
         return self._shuffled.head(size).to_list()
 
     def check(self, references: list[str], on_new_image: Callable[[], None] | None = None) -> list[ImageStatus]:
-        """`on_new_image` is called before reading images that the store has never seen."""
+        """`on_new_image` is called when an image has been read that the store had never seen."""
         self._fetch(references, on_new_image)
         return [self._status(reference) for reference in references]
 
@@ -77,8 +78,6 @@ class ImageChecker:
     def _fetch_chunk(self, references: list[str], on_new_image: Callable[[], None] | None, progress: Progress) -> None:
         keys = hashed(pl.Series(references)).to_list()
         stored = self._store.image_versions(keys)
-        if on_new_image and len(stored) < len(keys):
-            on_new_image()
         changed: dict[bytes, ImageVersion] = {}
         stale = 0
         with closing(self.images.versions(references, [stored.get(key) for key in keys])) as outcomes:
@@ -88,12 +87,15 @@ class ImageChecker:
                 self._outcomes[reference] = outcome.digest if isinstance(outcome, ImageVersion) else outcome
                 if isinstance(outcome, ImageVersion) and outcome != stored.get(key):
                     changed[key] = outcome
+                    if on_new_image and key not in stored:
+                        on_new_image()
                 if len(changed) >= _SAVE_EVERY:
                     self._store.put_image_versions(changed)
                     changed = {}
                 progress.advance(1)
         self._store.put_image_versions(changed)
-        if stale:
+        if stale and not self._has_reported_stale:
+            self._has_reported_stale = True
             tell(f"{stale:,} images could not be checked for changes, so their last downloads are used.")
 
 

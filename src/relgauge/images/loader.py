@@ -8,7 +8,7 @@ import time
 from collections.abc import Generator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from relgauge.common import caches
 from relgauge.common.background import ahead
@@ -24,8 +24,18 @@ _FRESH_FILE_NANOSECONDS = 3 * 10**9
 _CHANGED = "the image changed during the run"
 
 
+class ImageReference(NamedTuple):
+    """The arguments of `Images.picture`. It stands in for a picture that another process will decode."""
+
+    reference: str
+    digest: str
+    size: int
+
+
 class Images:
     """Safe to call from many threads. An image that cannot be used raises `ImageProblem`."""
+
+    decodes_on_workers = False  # whether a judge is given an `ImageReference` in place of each picture
 
     def __init__(self, headers: Sequence[str] = (), *, retry: bool = True) -> None:
         self.fetcher = Fetcher(headers, retry=retry)

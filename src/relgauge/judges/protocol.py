@@ -15,6 +15,8 @@ from relgauge.judges.stretch import Stretch
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+    from relgauge.images.loader import Images
+
 # For `reasons`: the user's turn that follows the grading prompt and the grade.
 REASON_QUESTION = "Now answer in words, not with a digit: in one short sentence, why did you give that grade?"
 
@@ -33,6 +35,7 @@ class Judge(Protocol):
 
     - `batch_pictures`: the most pictures in one batch, for a judge whose pictures cost far more than its pairs.
     - `grade_all(batches)`: grades several `Batch`es concurrently, and yields each one's result when it is ready.
+    - `unreadable`: after `grade_all`, the problem of each row whose image it could not decode.
     - `at_usual_speed()`: false while a cache makes the judge unusually fast, so that this speed is not recorded.
     - `reasons(cases, grades)`: for each query, a sentence that explains the grade it was given, or None.
     - `usage()`: the `TokenUsage` so far.
@@ -60,6 +63,7 @@ class JudgeSpec:
     image_size: int | None = None  # the most pixels a side that the judge needs; None if it looks at no picture
     stretch: Stretch | None = None  # with none, the label is the likeliest grade
     gives_reasons: bool = False  # whether the judge has `reasons`
+    open_images: "Callable[[Sequence[str]], Images] | None" = field(default=None, repr=False)  # only for `--ray`
 
     @property
     def fingerprint(self) -> str:

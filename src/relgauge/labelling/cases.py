@@ -5,13 +5,14 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
 from relgauge.common.background import ahead
 from relgauge.common.text import Fields
 from relgauge.images.fetching import ImageProblem
-from relgauge.images.loader import Images
+from relgauge.images.loader import ImageReference, Images
 from relgauge.judges.batches import Batch, batches
 from relgauge.judges.protocol import Case, Judge, JudgeSpec
 from relgauge.labelling.questions import Questions, Rows
@@ -27,8 +28,8 @@ class CaseLoader:
         self._spec, self._images, self._judge = spec, images, judge
 
     def case(self, fields: Fields, image: str, digest: str | None, queries: list[str]) -> Case:
-        picture = self._images.picture(image, digest, self._spec.image_size or 0) if digest else None
-        return Case(fields, picture, queries)
+        load: Any = ImageReference if self._images.decodes_on_workers else self._images.picture
+        return Case(fields, load(image, digest, self._spec.image_size or 0) if digest else None, queries)
 
     def batches(self, questions: Questions, wanted: Rows, unreadable: dict[int, str]) -> Generator[Batch, None, None]:
         """In batches of the judge's size. The judge is loaded only if there is a batch."""
@@ -69,7 +70,7 @@ class CaseLoader:
             )
             for rows, *asked in questions.by_item(wanted)
         )
-        if not (questions.has_pictures and len(wanted)):
+        if self._images.decodes_on_workers or not (questions.has_pictures and len(wanted)):
             yield from filter(None, map(prepare, items))
         else:
             # A GPU's next batch must be decoded whole while it reads this one.

@@ -38,7 +38,7 @@ class Catalogue:
         self._known = pl.DataFrame(schema={**_TEXT_COLUMNS, **_IMAGE_COLUMNS, "key": pl.Binary})
         self._has_reported_placeholder = False
         self.counts_gone = True  # set it to False to judge a single item, which says nothing about a share
-        self.on_new_image: Callable[[], None] | None = None  # called before an image is read for the first time ever
+        self.on_new_image: Callable[[], None] | None = None  # called when an image has been read for the first time
 
     def expect(self, item_ids: pl.Series) -> None:
         """Name all the items that the run may ask for. The file is then parsed once, when the first is needed.
@@ -70,9 +70,6 @@ class Catalogue:
         items = self._known if unknown.height == self._known.height else self._known[rows]
         items = items.with_columns(problem=pl.coalesce("problem", self._too_many_gone()))
         return items, np.cumsum(is_first, dtype=np.uint32)[first] - 1
-
-    def check_headers(self, ids: pl.Series) -> None:
-        self.expect(ids)
 
     def digest(self) -> str:
         """A hash of the content of every item that was asked for."""
@@ -124,7 +121,8 @@ class Catalogue:
         )
 
     def _catalogue_rows(self, item_ids: pl.Series) -> pl.DataFrame:
-        if not item_ids.is_in(self._loaded_ids.implode()).all():
+        # The few wanted ids are hashed and the many loaded ones scanned, since the reverse is far slower.
+        if self._loaded_ids.is_in(item_ids.implode()).sum() < item_ids.n_unique():
             self.expect(item_ids)
             self._load()
         return self._loaded.filter(pl.col("item_id").is_in(item_ids.implode()))

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from relgauge.common.errors import InputError
 from relgauge.common.numbers import duration
-from relgauge.common.progress import Progress
+from relgauge.common.progress import Progress, quiet_progress
 from relgauge.common.text import tell
 from relgauge.images.fetching import ImageProblem
 from relgauge.images.loader import Images
@@ -61,7 +61,7 @@ class Labeller:
     ) -> None:
         self.spec, self._price, self._in_process = spec, price, in_process
         self.advice_if_slow: str | None = None  # told once, when a call will take over SLOW_SECONDS
-        self._images = Images(headers)
+        self._images = (spec.open_images or Images)(headers)
         self._store = LabelStore(spec)
         self._catalogue = Catalogue(items, columns, self._images if spec.image_size else None, self._store)
         self._loader = JudgeLoader(spec, may_preload=in_process)
@@ -87,10 +87,13 @@ class Labeller:
         """The pairs, in order, with the `grade_columns` (or nulls and a problem), image_gone and new."""
         if self._is_large and pairs.height and self._store.holds_fewer_than((pairs.height + 1) // 2):
             self._loader.preload()  # it will be needed, and can load while the catalogue is read
-        items, item_rows, questions = self._questions(pairs)
-        probabilities = self._stored(questions)
-        missing = np.isnan(probabilities[:, 0])
-        unreadable = self._judge_all(questions, np.flatnonzero(missing[:-1]), probabilities, quiet)
+        with quiet_progress(quiet):
+            items, item_rows, questions = self._questions(pairs)
+            probabilities = self._stored(questions)
+            missing = np.isnan(probabilities[:, 0])
+            if not quiet:
+                self._announce(len(questions), int(missing[:-1].sum()))
+            unreadable = self._judge_all(questions, np.flatnonzero(missing[:-1]), probabilities)
 
         question_of_pair = _question_of_pair(questions)
         del questions  # at scale, as large as the result
@@ -196,15 +199,15 @@ class Labeller:
         found = (self._store.reasons(questions.keys(rows), grades[rows].tolist()) for rows in _chunks(len(questions)))
         return pl.Series("reason", [*chain.from_iterable(found), None], pl.String)
 
-    def _judge_all(
-        self, questions: Questions, missing: Rows, probabilities: NDArray[np.float32], quiet: bool
-    ) -> dict[int, str]:
-        """Fill in `probabilities`, and return the problem of each question whose image cannot be decoded."""
-        if len(missing) > _PAIRS_TO_ANNOUNCE and not quiet:
+    def _announce(self, needed: int, new: int) -> None:
+        if new > _PAIRS_TO_ANNOUNCE:
             rate = self.rate()
-            wait = f"about {duration(len(missing) / rate)}" if rate else "the first few will show how long that takes"
-            tell(f"{len(questions):,} labels are needed, and {len(missing):,} of them are new: {wait}.")
-            self._advise(len(missing) / rate if rate else 0)
+            wait = f"about {duration(new / rate)}" if rate else "the first few will show how long that takes"
+            tell(f"{needed:,} labels are needed, and {new:,} of them are new: {wait}.")
+            self._advise(new / rate if rate else 0)
+
+    def _judge_all(self, questions: Questions, missing: Rows, probabilities: NDArray[np.float32]) -> dict[int, str]:
+        """Fill in `probabilities`, and return the problem of each question whose image cannot be decoded."""
         unreadable: dict[int, str] = {}
         with closing(self._cases.batches(questions, missing, unreadable)) as planned:
             if (first := next(planned, None)) is None:
@@ -215,10 +218,10 @@ class Labeller:
                 for rows, graded in judge.grade_all(every) if hasattr(judge, "grade_all") else one_by_one:
                     probabilities[rows] = self._store.put(questions.keys(rows), graded)
                     done += len(rows)
-                    if not quiet:
-                        progress.advance(len(rows))
+                    progress.advance(len(rows))
                     if (elapsed := time.monotonic() - started) > _SECONDS_FOR_A_RATE:
                         self._advise(elapsed * len(missing) / done)
+        unreadable |= getattr(judge, "unreadable", {})
         self._timed_pairs += done
         self._timed_seconds += time.monotonic() - started
         usual = getattr(judge, "at_usual_speed", lambda: True)()

@@ -106,7 +106,7 @@ class Labelling(Result):
             "Labels  " + "   ".join(f"{grade}: {count:,}" for grade, count in enumerate(self.grades, 1)),
         ]
         if self.images_gone:
-            lines.append(f"{self.images_gone:,} judged on their text alone: the image is gone (404).")
+            lines.append(f"{self.images_gone:,} judged on their text alone: the image is gone.")
         for problem, count in self.problems.items():
             items = self.labels.filter(pl.col("problem") == problem)["item_id"].unique(maintain_order=True)
             more = f" and {len(items) - 3:,} more" if len(items) > 3 else ""

@@ -1,158 +1,117 @@
-"""Ray workers that each hold the judge. They keep nothing: a shard is stored by the driver as soon as it is graded."""
+"""A pool of Ray workers. Ray's `ActorPool` hands out the calls, and Ray restarts a worker that dies."""
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from contextlib import contextmanager
+from itertools import count
+from typing import Any, TypeVar
 
-import numpy as np
 import ray
-from numpy.typing import NDArray
-from PIL.Image import Image
 from ray.exceptions import RayError, RayTaskError
+from ray.util import ActorPool
 
 from relgauge.common.errors import InputError
 from relgauge.common.text import tell
-from relgauge.judges.batches import Batch, Graded
-from relgauge.judges.distributed.cluster import Share
-from relgauge.judges.protocol import Case, Judge
+from relgauge.judges.distributed.cluster import Resources
+from relgauge.judges.distributed.worker import Worker
+from relgauge.judges.protocol import Judge
 
-_SHARDS_A_WORKER = 2  # the second travels while the first is graded
-_MOST_BATCHES = 16  # in a shard, however many queries its item has
-_TRIES = 4
-_QUIET_SECONDS = 60
+Task = TypeVar("Task")
 
-
-class _Worker:
-    def load(self, load: Callable[[], Judge]) -> tuple[int, int | None]:
-        self._judge = load()
-        return self._judge.batch_pairs, getattr(self._judge, "batch_pictures", None)
-
-    def grade(self, batches: list[Sequence[Case]]) -> NDArray[np.float32]:
-        return np.concatenate([self._judge.grade(batch) for batch in batches])
-
-    def explain(self, case: Case) -> tuple[str, Image | None]:
-        return self._judge.explain(case)
+RETRIES = 3
+STALLED_SECONDS = 30.0
+_CALLS_PER_WORKER = 2
 
 
-@dataclass
-class _Shard:
-    batches: list[Batch]
-    losses: int = 0
+class _NumberingWorker(Worker):
+    def call(self, number: int, method: str, *arguments: Any) -> tuple[int, Any]:
+        """`ActorPool` does not say which call an answer belongs to."""
+        return number, getattr(self, method)(*arguments)
 
 
 class RayPool:
-    """A judge. Its batches are those of one process, so its labels are too."""
+    def __init__(
+        self, resources: list[Resources], load: Callable[[], Judge], headers: Sequence[str], device: str
+    ) -> None:
+        options: dict[str, Any] = {
+            "max_restarts": -1,
+            "max_task_retries": RETRIES,
+            "max_concurrency": _CALLS_PER_WORKER,
+        }
+        actor: Any = ray.remote(**options)(_NumberingWorker)
+        self._workers = [actor.options(**share).remote(load, headers, device) for share in resources]
+        self._pool = ActorPool(self._workers * _CALLS_PER_WORKER)
+        self._numbers = count()
 
-    def __init__(self, load: Callable[[], Judge], shares: list[Share]) -> None:
-        self._load, self._shares = load, shares
-        self._workers: list[Any] = []
-        self._loading: dict[Any, Any] = {}  # a worker by the answer that it owes
-        self._grading: dict[Any, tuple[Any, _Shard]] = {}
-        self._free: deque[Any] = deque()  # a worker once for each shard that it has room for
-        self._lost: deque[_Shard] = deque()
-        self._failed_loads = 0
-        self.batch_pairs, self.batch_pictures = 0, None
+    def __len__(self) -> int:
+        return len(self._workers)
 
-    def __enter__(self) -> Self:
-        try:
-            for share in self._shares:
-                self._hire(share)
-            while not self._free:
-                self._collect()
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         for worker in self._workers:
             ray.kill(worker)
 
-    def at_usual_speed(self) -> bool:
-        return False
-
-    def grade(self, cases: Sequence[Case]) -> NDArray[np.float32]:
-        [(_, chances)] = self.grade_all([Batch(np.arange(0), cases)])
-        return chances
-
-    def explain(self, case: Case) -> tuple[str, Image | None]:
-        return ray.get(self._free[0].explain.remote(case))
-
-    def grade_all(self, batches: Iterable[Batch]) -> Iterator[Graded]:
-        """Each shard's rows and their probabilities, in the order in which they are finished."""
-        fresh = _shards(batches)
-        while True:
-            if shard := self._lost.popleft() if self._lost else next(fresh, None):
-                while not self._free:
-                    yield from self._collect()
-                worker = self._free.popleft()
-                self._grading[worker.grade.remote([batch.cases for batch in shard.batches])] = worker, shard
-            elif self._grading:
-                yield from self._collect()
-            else:
-                return
-
-    def _hire(self, share: Share) -> None:
-        worker: Any = ray.remote(_Worker).options(**share).remote()
-        self._workers.append(worker)
-        self._loading[worker.load.remote(self._load)] = worker
-
-    def _collect(self) -> list[Graded]:
-        """Wait for one answer. A worker is given shards only once it has loaded, so one with no node delays nothing."""
-        waited = 0
-        while not (done := ray.wait([*self._grading, *self._loading], timeout=1)[0]):
-            if (waited := waited + 1) == _QUIET_SECONDS and not self._grading:
+    def first_answer(self, method: str, *arguments: Any) -> Any:
+        """Call every worker, and wait only for the fastest."""
+        calls = [worker.call.remote(0, method, *arguments) for worker in self._workers]
+        for seconds in count(1):  # short waits, so that Ctrl-C is noticed
+            if finished := ray.wait(calls, timeout=1)[0]:
+                break
+            if seconds == 2 * STALLED_SECONDS:
                 tell("Waiting for a Ray worker to get its CPUs and GPU and load the judge. `ray status` shows which.")
-        shard = None
-        if done[0] in self._grading:
-            worker, shard = self._grading.pop(done[0])
-        else:
-            worker = self._loading.pop(done[0])
+        with _as_input_errors():
+            return ray.get(finished[0])[1]
+
+    def map(self, method: str, tasks: Iterable[Task], arguments: Callable[[Task], tuple]) -> Iterator[tuple[Task, Any]]:
+        """Each task with the answer to `Worker.method(*arguments(task))`, in the order in which they finish.
+
+        Unlike `ActorPool.map_unordered`, it takes a task only when a worker has room for it.
+        """
+        unanswered: dict[int, Task] = {}
+        idle_seconds = 0
+
+        def submit(number: int) -> None:
+            values = arguments(unanswered[number])
+            self._pool.submit(lambda worker, _: worker.call.remote(number, method, *values), None)
+
+        for task in tasks:
+            unanswered[number := next(self._numbers)] = task
+            submit(number)
+            while not self._pool.has_free():
+                yield from self._collect(unanswered)
+        while unanswered:
+            answers = self._collect(unanswered)
+            yield from answers
+            idle_seconds = 0 if answers else idle_seconds + 1
+            if idle_seconds >= STALLED_SECONDS:
+                # A worker that lost its node cannot restart until another joins, so the others repeat its calls.
+                idle_seconds = 0
+                for number in unanswered:
+                    if self._pool.has_free():
+                        submit(number)
+
+    def _collect(self, unanswered: dict[int, Task]) -> list[tuple[Task, Any]]:
+        """Wait up to a second for one answer. A second answer to a repeated call is dropped."""
         try:
-            answer = ray.get(done[0])
-        except RayTaskError as error:
-            if isinstance(error.cause, InputError):
-                raise InputError(f"a Ray worker cannot use the judge: {error.cause}") from None
-            raise
-        except RayError as error:
-            self._recover(worker, shard, error)
+            with _as_input_errors():
+                number, answer = self._pool.get_next_unordered(timeout=1)
+        except TimeoutError as error:
+            if isinstance(error, RayError):  # the judge's own
+                raise
             return []
-        if shard is None:
-            self.batch_pairs, self.batch_pictures = answer
-            self._free.appendleft(worker)
-            self._free.extend([worker] * (_SHARDS_A_WORKER - 1))
-            return []
-        if worker in self._workers:
-            self._free.append(worker)
-        return [(np.concatenate([batch.rows for batch in shard.batches]), answer)]
-
-    def _recover(self, worker: Any, shard: _Shard | None, error: RayError) -> None:
-        if shard:
-            shard.losses += 1
-            self._lost.append(shard)
-        else:
-            self._failed_loads += 1
-        if self._failed_loads >= _TRIES * len(self._shares) or (shard and shard.losses == _TRIES):
-            raise InputError(
-                "Ray's workers keep dying, perhaps for lack of memory: use fewer, then run again. Finished labels "
-                f"are kept. Ray says: {' '.join(str(error).split())[:400]}"
-            )
-        if worker in self._workers:
-            tell("A Ray worker was lost. Its shards go to the others, and a new one starts.")
-            self._workers.remove(worker)
-            self._free = deque(each for each in self._free if each is not worker)
-            ray.kill(worker)
-            self._hire(self._shares[0])
+        return [(unanswered.pop(number), answer)] if number in unanswered else []
 
 
-def _shards(batches: Iterable[Batch]) -> Iterator[_Shard]:
-    """A batch, with those that go on with its last item: one worker then reads that item's picture once."""
-    shard: list[Batch] = []
-    for batch in batches:
-        if shard and (batch.cases[0].fields is not shard[-1].cases[-1].fields or len(shard) == _MOST_BATCHES):
-            yield _Shard(shard)
-            shard = []
-        shard.append(batch)
-    if shard:
-        yield _Shard(shard)
+@contextmanager
+def _as_input_errors() -> Iterator[None]:
+    try:
+        yield
+    except RayTaskError as error:
+        if isinstance(error.cause, InputError):
+            raise type(error.cause)(f"a Ray worker cannot use the judge: {error.cause}") from None
+        raise
+    except RayError as error:
+        said = " ".join(str(error).split())
+        said = said if len(said) < 500 else f"{said[:250]} ... {said[-250:]}"  # a traceback ends with its cause
+        raise InputError(
+            "Ray's workers keep dying. Check that every node has this relgauge and enough memory, then run again: "
+            f"finished labels are kept. Ray says: {said}"
+        ) from None

@@ -1,29 +1,42 @@
-"""--ray: the same judge, loaded by many workers. Ray is imported only when a pair must be judged."""
+"""Applies `--device` and `--ray` to a judge. Ray is imported only when there is work for it."""
 
 import os
 import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from relgauge.common.errors import InputError
 from relgauge.common.options import whole
+from relgauge.images.loader import Images
 from relgauge.judges.choose import choose_judge
+from relgauge.judges.distributed.images import RayImages
 from relgauge.judges.protocol import Judge, JudgeSpec
-from relgauge.models.devices import announce_device, use_device
+from relgauge.models.devices import announce_device, requested_device, use_device
+
+if TYPE_CHECKING:
+    from relgauge.judges.distributed.pool import RayPool
 
 
 @contextmanager
 def chosen_judge(
     name: str | Path | JudgeSpec, *, ray: str | int | None, device: str | None = None, **settings: Any
 ) -> Iterator[JudgeSpec]:
-    """`choose_judge`, on the device or the Ray cluster that was asked for."""
-    with use_device(device), _chosen_judge(name, ray=ray, **settings) as spec:
-        yield spec
+    """`choose_judge`, on the device or the Ray cluster that was asked for. Ray changes no label's key."""
+    cluster = None if ray is None else _parse_ray_option(ray)
+    with use_device(device), ExitStack() as stack:
+        spec = choose_judge(name, **settings)
+        if cluster is None:
+            yield replace(spec, load=partial(_announce_and_load, spec)) if "precision" in spec.identity else spec
+        elif spec.identity.get("kind") == "server":
+            raise InputError("--ray is for a judge that relgauge runs itself. For a server, raise RELGAUGE_REQUESTS")
+        else:
+            session = _RaySession(cluster, _worker_loader(name, spec, settings), spec.identity.get("precision"), stack)
+            yield replace(spec, load=session.judge, open_images=session.open_images, gives_reasons=False)
 
 
 def _announce_and_load(spec: JudgeSpec) -> Judge:
@@ -31,40 +44,47 @@ def _announce_and_load(spec: JudgeSpec) -> Judge:
     return spec.load()
 
 
-@contextmanager
-def _chosen_judge(name: str | Path | JudgeSpec, *, ray: str | int | None, **settings: Any) -> Iterator[JudgeSpec]:
-    """`choose_judge`, on Ray if asked. Its identity is the same either way, and so are its stored labels."""
-    where = None if ray is None else _where(ray)
-    spec = choose_judge(name, **settings)
-    if where is None:
-        yield replace(spec, load=partial(_announce_and_load, spec)) if "precision" in spec.identity else spec
-        return
-    if spec.identity.get("kind") == "server":
-        raise InputError("--ray is for a judge that relgauge runs itself. For a server, raise RELGAUGE_REQUESTS")
-    load_in_worker = spec.load
-    if not isinstance(name, JudgeSpec):
-        folder = Path(name).expanduser()
-        load_in_worker = partial(
-            _load_again,
-            str(folder.resolve()) if name != "default" and folder.is_dir() else os.fspath(name),
-            spec.identity["guideline"] if settings.get("guideline") else None,
-            settings.get("image_size"),
-            spec.identity["precision"],
-            spec.fingerprint,
-        )
-    with ExitStack() as stack:
+class _RaySession:
+    """Starts the workers when they are first needed. `stack` stops them."""
 
-        def load() -> Judge:
-            from relgauge.judges.distributed.cluster import joined
-            from relgauge.judges.distributed.pool import RayPool
+    def __init__(self, cluster: str | int, load: Callable[[], Judge], precision: str | None, stack: ExitStack) -> None:
+        self._cluster, self._load, self._precision, self._stack = cluster, load, precision, stack
+        self.open_images(())
 
-            shares = stack.enter_context(joined(where))
-            return stack.enter_context(RayPool(load_in_worker, shares))
+    def open_images(self, headers: Sequence[str]) -> Images:
+        self._headers, self._images = headers, RayImages(headers, lambda: self._pool)
+        return self._images
 
-        yield replace(spec, load=load)
+    def judge(self) -> Judge:
+        from relgauge.judges.distributed.judge import RayJudge
+
+        return RayJudge(self._pool, self._images, self._precision)
+
+    @cached_property
+    def _pool(self) -> "RayPool":
+        from relgauge.judges.distributed.cluster import ray_cluster
+        from relgauge.judges.distributed.pool import RayPool
+
+        device = requested_device()
+        resources = self._stack.enter_context(ray_cluster(self._cluster, use_gpus=device != "cpu"))
+        return self._stack.enter_context(closing(RayPool(resources, self._load, self._headers, device)))
 
 
-def _where(asked: str | int) -> str | int:
+def _worker_loader(name: str | Path | JudgeSpec, spec: JudgeSpec, settings: dict[str, Any]) -> Callable[[], Judge]:
+    if isinstance(name, JudgeSpec):
+        return spec.load
+    folder = Path(name).expanduser()
+    return partial(
+        _load_by_name,
+        str(folder.resolve()) if name != "default" and folder.is_dir() else os.fspath(name),
+        spec.identity["guideline"] if settings.get("guideline") else None,
+        settings.get("image_size"),
+        spec.identity["precision"],
+        spec.fingerprint,
+    )
+
+
+def _parse_ray_option(asked: str | int) -> str | int:
     if not find_spec("ray"):
         raise InputError("--ray needs Ray: pip install ray")
     if not isinstance(asked, str) or asked.isdecimal():
@@ -74,8 +94,8 @@ def _where(asked: str | int) -> str | int:
     return asked
 
 
-def _load_again(name: str, guideline: str | None, image_size: int | None, precision: str, fingerprint: str) -> Judge:
-    """Another machine keeps its models elsewhere, and may hold other versions of them."""
+def _load_by_name(name: str, guideline: str | None, image_size: int | None, precision: str, fingerprint: str) -> Judge:
+    """Runs on a worker, whose machine keeps its models at other paths and may hold other versions of them."""
     with tempfile.TemporaryDirectory() as folder:
         (file := Path(folder, "guideline.txt")).write_text(guideline or "", "utf-8")
         spec = choose_judge(name, guideline=file if guideline else None, image_size=image_size, precision=precision)
