@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from relgauge.jobs.compare import compare as compare
     from relgauge.jobs.correct import correct as correct
     from relgauge.jobs.demo import demo as demo
+    from relgauge.jobs.evaluate import evaluate as evaluate
     from relgauge.jobs.export import export as export
     from relgauge.jobs.history import history as history
     from relgauge.jobs.label import label as label
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 COMMANDS = {
     "demo": "run an experiment on a small generated shop",
     "compare": "say whether a ranking change helped or harmed relevance",
+    "evaluate": "score one ranker, or rank several on a leaderboard",
     "history": "show the runs in a folder over time",
     "label": "grade query and item pairs from 1 to 5",
     "sample": "draw a stratified sample of queries from a log",

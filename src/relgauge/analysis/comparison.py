@@ -9,6 +9,9 @@ import polars as pl
 
 from relgauge.analysis.advice import advise
 from relgauge.analysis.estimates import Evidence, count_gaps, finish, per_query_table
+from relgauge.analysis.evaluation.changes import count_outcomes, measure_overlap
+from relgauge.analysis.evaluation.treatments import MeasuredMetrics
+from relgauge.analysis.leaderboard import leaderboard_headline, rank_treatments
 from relgauge.analysis.results import Comparison, Comparisons, ErrorAllowance, JudgesAnswer, Validated
 from relgauge.analysis.run_folder import Draft
 from relgauge.experiment.experiment import indices
@@ -23,6 +26,7 @@ from relgauge.stats.effect import Effect
 def analyse(
     treatments: Sequence[Treatment],
     labelled: Sequence[Labelled],
+    metrics: Sequence[MeasuredMetrics],
     source: LabelSource,
     settings: ComparisonSettings,
     *,
@@ -34,7 +38,29 @@ def analyse(
     folders = [part.folder for part in draft.parts(names)] if draft else [None] * len(names)
     each, settings = zip(treatments, labelled, folders, strict=True), settings.for_treatments(len(names))
     results = finish([replace(_analyse_one(*own, source, settings), notices=list(notices)) for own in each])
-    return Comparisons.of(results, draft.folder if draft else None)
+    results = [_with_changes(*own) for own in zip(results, treatments, metrics, strict=True)]
+    leaderboard = rank_treatments(results, labelled) if len(results) > 1 else []
+    return Comparisons(
+        passed=all(result.passed for result in results),
+        headline=leaderboard_headline(leaderboard, results) if leaderboard else "",
+        leaderboard=leaderboard,
+        treatments=results,
+        out=str(draft.folder) if draft else None,
+    )
+
+
+def _with_changes(result: Comparison, treatment: Treatment, metrics: MeasuredMetrics) -> Comparison:
+    """Adds what is reported beside the verdict, and has no say in it."""
+    overlap, overlap_by_query = measure_overlap(treatment.experiment)
+    return replace(
+        result,
+        outcomes=count_outcomes(result.per_query),
+        overlap=overlap,
+        metrics=metrics.changes,
+        per_query=result.per_query.with_columns(*overlap_by_query, *metrics.per_query),
+        notes=[*result.notes, *metrics.notes],
+        labels_new=result.labels_new + metrics.labels_new,
+    )
 
 
 def _analyse_one(

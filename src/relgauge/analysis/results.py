@@ -1,11 +1,12 @@
 """What `compare` and `correct` return."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Literal
 
 import polars as pl
 
+from relgauge.analysis.evaluation.changes import Outcomes, Overlap
+from relgauge.analysis.evaluation.results import MetricChange, Standing
 from relgauge.common.result import Result
 from relgauge.experiment.build import Coverage
 from relgauge.judges.usage import TokenUsage
@@ -149,6 +150,9 @@ class Comparison(Result):
     sight: BlindnessCheck | None = None
     unreliable: str | None = None  # why these labels can pass nothing: a blind or unfit judge
     withheld: str | None = None  # that reason again, if the verdict is inconclusive
+    outcomes: Outcomes | None = None  # wins, ties and losses. A correction has too few labels for them
+    overlap: Overlap | None = None  # None if no query is in both arms
+    metrics: list[MetricChange] = field(default_factory=list)  # those of --metrics
     segments: list[Segment]
     coverage: Coverage
     gaps: Gaps
@@ -167,18 +171,33 @@ class Comparison(Result):
         return self.verdict == "harmed" or any(segment.harmed for segment in self.segments) or bool(self.unreliable)
 
 
+@dataclass(frozen=True)
+class TreatmentStanding(Standing):
+    """A treatment, or the control, on the leaderboard of a comparison."""
+
+    sdcg: float | None
+    exact: bool  # False where a budget or missing labels make sdcg an estimate
+    lift: float | None = None  # over the control. This and what follows are None for the control itself
+    lift_low: float | None = None
+    lift_high: float | None = None
+    verdict: Verdict | None = None
+    passed: bool | None = None
+
+
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Comparisons(Result):
     """Several treatments against one control. Their intervals all hold at once, with 95% confidence."""
 
     passed: bool
+    headline: str
+    leaderboard: list[TreatmentStanding]  # best first
     treatments: list[Comparison]
     out: str | None
 
-    @classmethod
-    def of(cls, treatments: list[Comparison], folder: Path | None) -> Comparisons:
-        passed = all(result.passed for result in treatments)
-        return cls(passed=passed, treatments=treatments, out=str(folder) if folder else None)
+    @property
+    def table(self) -> pl.DataFrame:
+        """The leaderboard."""
+        return pl.DataFrame(self.leaderboard, infer_schema_length=None).rename({"name": "arm"})
 
     @property
     def fails_on_harm(self) -> bool:

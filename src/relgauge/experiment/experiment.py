@@ -77,6 +77,12 @@ class AlignedArms:
         """What users call each query: query, [query_id], [market]."""
         return self.queries.drop("lacks", "lacks_control", "lacks_treatment", "matches", "lists", strict=False)
 
+    @cached_property
+    def keys(self) -> pl.DataFrame:
+        """query and [market], as tables of labels name them: by id, if the queries have ids."""
+        by_id = self.names.with_columns(query=pl.coalesce("^query_id$", "query"))
+        return by_id.drop("query_id", strict=False)
+
     def named_pairs(self, pairs: Indices | None = None) -> pl.DataFrame:
         """query, [query_id], [market], item_id."""
         chosen = self.pairs if pairs is None else self.pairs[pairs]

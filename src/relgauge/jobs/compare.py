@@ -1,15 +1,18 @@
 """Two rankings in, a verdict out."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from relgauge.analysis.comparison import analyse
+from relgauge.analysis.evaluation.choice import MetricOptions
+from relgauge.analysis.evaluation.treatments import plan_metrics
 from relgauge.analysis.gate import check_gate_options, enforce_gate
 from relgauge.analysis.results import Comparison, Comparisons
 from relgauge.analysis.run_folder import new_run
 from relgauge.common.command_line import CommandLine
 from relgauge.common.text import collected_notices
-from relgauge.experiment.arms import read_experiment_arms
+from relgauge.experiment.arms import experiment_files, read_experiment_arms
 from relgauge.experiment.inputs import align_treatments, read_query_tables
 from relgauge.jobs import options as opt
 from relgauge.labelling.dry_run import DryRun
@@ -22,8 +25,8 @@ from relgauge.tables.source import Source
 
 
 def compare(
-    control: Annotated[Source, "the control's results: query, rank, item_id. Or one table of all arms"],
-    treatment: Annotated[Source | None, "the treatment's results"] = None,
+    control: Annotated[Source, "the control's results: query, rank, item_id. Or one table or folder of all arms"],
+    treatment: Annotated[Source | None, "the treatment's results, or a folder of runs"] = None,
     *more: Annotated[Source, "further treatments, which share the labels and a Bonferroni correction"],
     items: opt.Items = None,
     judge: opt.Judge = None,
@@ -33,7 +36,10 @@ def compare(
     judged_scale: opt.JudgedScale = None,
     use: opt.Use = None,
     k: opt.K = None,
-    short_lists: Annotated[bool, "an arm's lists really are shorter than the other's", opt.Group.MEASURE] = False,
+    metrics: opt.Metrics = (),
+    relevant: opt.Relevant = None,
+    ties: opt.Ties = "file",
+    short_lists: opt.ShortLists = False,
     unlabelled: opt.Unlabelled = "bound",
     queries: opt.Queries = None,
     sample: opt.Sample = None,
@@ -75,25 +81,28 @@ def compare(
     settings = ComparisonSettings.checked(
         margin=margin, budget=budget, mde=mde, until=until, seed=seed, command=command
     )
-    label_options = LabelOptions.pick(given)
+    label_options, metric_options = LabelOptions.pick(given), MetricOptions.parse(metrics, relevant)
     check_gate_options(gate, fail_on)
-    sources = [source for source in (control, treatment, *more) if source is not None]
+    sources, arms = experiment_files([control, treatment, *more], opt.several(arms), columns)
     query_files: dict[str, Any] = {"queries": queries, "sample": sample, "log": log, "segments": segments}
 
     with (
         collected_notices() as notices,
         new_run(out, *sources, *label_options.tables, judged, *query_files.values()) as draft,
     ):
-        lists = read_experiment_arms(sources, opt.several(arms), columns)
+        lists = read_experiment_arms(sources, arms, columns, ties)
         tables = read_query_tables(**query_files, cuts=cuts, columns=columns, arms=sources)
         with open_labels(label_options, JudgeOptions.pick(given), tables.texts) as source:
             lists, source = source.matched_with(lists)
-            treatments = align_treatments(lists, tables, k=k, short_lists=short_lists, absent=absent, seed=seed)
-            del lists  # at scale, as large as all the rest
+            align = partial(align_treatments, lists, tables, short_lists=short_lists, absent=absent, seed=seed)
+            treatments = align(k=k)
+            plan = plan_metrics(metric_options, lists, align, treatments[0].experiment.k, source, settings)
+            del lists, align  # at scale, as large as all the rest
             if dry_run:
-                return estimate_cost(treatments, source, settings)
+                return estimate_cost(plan.deeper or treatments, source, settings)
             labelled = label_treatments(treatments, source, settings)
-            results = analyse(treatments, labelled, source, settings, draft=draft, notices=notices)
+            measured = plan.measure(labelled, source, settings)
+            results = analyse(treatments, labelled, measured, source, settings, draft=draft, notices=notices)
             if draft:
                 write_comparison(draft, results, labelled, source, headers)
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
-from relgauge.experiment.experiment import AlignedArms, indices
+from relgauge.experiment.experiment import AlignedArms, Experiment, indices
 from relgauge.stats.arrays import Floats, Indices
 from relgauge.stats.design import Design
 from relgauge.stats.estimator import Measure, estimate
@@ -30,9 +30,11 @@ class BlindnessCheck:
 
 
 def check_blindness(
-    experiment: AlignedArms, labeller: "Labeller", grades: Floats, use: str, rng: np.random.Generator
+    experiment: AlignedArms, labeller: Labeller, grades: Floats, use: str, rng: np.random.Generator
 ) -> BlindnessCheck:
-    slots = experiment.slots.filter(pl.Series(experiment.slot_arms == 0), pl.col("rank") <= TOP)
+    # A treatment may be broken, so a comparison probes only its control. No arm of a leaderboard has that role.
+    trusted = (experiment.slot_arms == 0) | (not isinstance(experiment, Experiment))
+    slots = experiment.slots.filter(pl.Series(trusted), pl.col("rank") <= TOP)
     top = rng.permutation(np.unique(indices(slots["pair"])))
     chosen = top[np.argsort(np.isnan(grades[top]), kind="stable")][:PROBES]  # those with a label cost less
     own = experiment.named_pairs(chosen)

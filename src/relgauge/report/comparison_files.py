@@ -9,6 +9,7 @@ from relgauge.labelling.sources import LabelSource
 from relgauge.labelling.treatments import Labelled
 from relgauge.report.pages import write_index, write_pages
 from relgauge.tables.items import read_items
+from relgauge.tables.write import write_table
 
 
 def write_comparison(
@@ -23,4 +24,5 @@ def write_comparison(
         write_pages(result, run, headers)
     if len(parts) > 1:
         save_overview(draft, results)
+        write_table(results.table, draft.path / "leaderboard.csv")
         write_index(results, draft.path)

@@ -4,15 +4,17 @@ import re
 from collections.abc import Iterable, Sequence
 
 from relgauge.analysis.results import Comparison, Comparisons, Correction
-from relgauge.common.numbers import lift_range, percent, setting
+from relgauge.common.numbers import lift_range, percent
 from relgauge.common.result import as_markdown
 from relgauge.common.text import printable
 from relgauge.report import overview
+from relgauge.report.tables.comparison import leaderboard_notes, leaderboard_table, metrics_table
+from relgauge.report.tables.table import Table
 
-_MOST_SEGMENTS = 12
+_MOST_SEGMENTS, _MOST_ARMS, _MOST_IN_FULL = 12, 100, 3
 _MARKUP = re.compile(r"[\\`*_\[\]<>|~&$!]")
 # Code hosts link mentions, issues, addresses and emoji after they have read the Markdown, so no backslash stops them.
-_LINKED = re.compile(r"(?i)(@(?!(?<=sDCG@)\d+\))|[#:]|www|gh(?=-\d))(?=\S)")
+_LINKED = re.compile(r"(?i)(@(?!(?<=[a-z]@)\d+(?![\w.-]*[a-z]))|[#:]|www|gh(?=-\d))(?=\S)")
 
 
 def escaped(text: str) -> str:
@@ -22,43 +24,38 @@ def escaped(text: str) -> str:
 
 @as_markdown.register(Comparison)
 def comparison_markdown(result: Comparison, heading: str = "## Search relevance") -> str:
-    figures = list(overview.figures(result))
+    figures = [*overview.figures(result), *overview.change_figures(result)]
     if isinstance(result, Correction):
         figures += overview.correction_figures(result)
     figures.append(overview.Figure("Control", overview.clipped(result.control_name), ""))
     figures.append(overview.Figure("Treatment", overview.clipped(result.name), ""))
     figures.append(overview.Figure("Graded by", overview.grader(result), ""))
-    parts = [f"{heading}: {_verdict(result)}", _sentence(result.headline)]
+    parts = [f"{heading}: {_verdict(result)}", sentence(result.headline)]
     if advice := result.advice:
-        parts.append(_sentence(advice.text))
+        parts.append(sentence(advice.text))
         parts += (
             ["    " + printable(overview.without_paths(advice.command)).replace("\n", " ")] if advice.command else []
         )
     parts.append(_table(("Figure", "Value", ""), figures))
+    if metrics := metrics_table(result):
+        parts.append(table_markdown(metrics))
     if result.segments:
         parts.append(_segments(result))
-    notes = "\n".join(f"- {_sentence(note)}" for note in result.notes)
+    notes = "\n".join(f"- {sentence(note)}" for note in result.notes)
     return "\n\n".join([*parts, f"**What limits this answer**\n\n{notes}"])
 
 
 @as_markdown.register
 def comparisons_markdown(results: Comparisons) -> str:
     treatments = results.treatments
-    rows = [
-        (
-            overview.clipped(own.name),
-            _verdict(own),
-            percent(own.lift, signed=True),
-            lift_range(own.lift_low, own.lift_high),
-        )
-        for own in treatments
-    ]
+    in_full = treatments if len(treatments) <= _MOST_IN_FULL else []
     return "\n\n".join(
         [
             f"## Search relevance: {sum(own.passed for own in treatments)} of {len(treatments)} treatments passed",
-            _table(("Treatment", "Verdict", "Lift", f"{setting(treatments[0].confidence)} interval"), rows),
-            "The intervals all hold at once, with 95% confidence.",
-            *(comparison_markdown(own, f"### {escaped(overview.clipped(own.name))}") for own in treatments),
+            sentence(results.headline),
+            table_markdown(leaderboard_table(results, _MOST_ARMS, name_width=200)),
+            "\n".join(f"- {sentence(note)}" for note in leaderboard_notes(results)),
+            *(comparison_markdown(own, f"### {escaped(overview.clipped(own.name))}") for own in in_full),
         ]
     )
 
@@ -68,7 +65,7 @@ def _verdict(result: Comparison) -> str:
     return f"{verdict} overall, {harmed}" if harmed else verdict
 
 
-def _sentence(text: str) -> str:
+def sentence(text: str) -> str:
     return overview.marked_up(text, escaped, "`{}`")
 
 
@@ -88,6 +85,10 @@ def _segments(result: Comparison) -> str:
     rest = len(result.segments) - len(shown)
     table = _table(("Segment", "Queries", "Lift", "95% interval", "q", ""), rows)
     return table + (f"\n\nThe report has {rest:,} more." if rest else "")
+
+
+def table_markdown(table: Table) -> str:
+    return _table(table.header, table.rows) + f"\n\nThere are {table.left_out:,} more rows." * bool(table.left_out)
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

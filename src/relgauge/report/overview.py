@@ -6,6 +6,7 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from relgauge.analysis.results import Comparison, Correction, Interval, JudgesAnswer, Segment
+from relgauge.analysis.sentences import traffic
 from relgauge.common.numbers import counted, lift_range, p_value, percent, setting
 
 VERDICTS = {"improved": "Improved", "no_harm": "No harm", "harmed": "Harmed", "inconclusive": "Inconclusive"}
@@ -43,6 +44,17 @@ def figures(result: Comparison) -> Iterator[Figure]:
         yield Figure("Human labels", f"{result.human_labels:,}", f"of an audit of {result.audit_size:,}")
     else:
         yield Figure("Labels", f"{result.labels_used:,}", f"of {counted(result.pairs, 'pair')}")
+
+
+def change_figures(result: Comparison) -> Iterator[Figure]:
+    """How many queries won and lost, and how much the lists changed."""
+    if (found := result.outcomes) and found.wins + found.ties + found.losses:
+        shares = f"{percent(found.win_share)} of {traffic(result)} won and {percent(found.loss_share)} lost"
+        undecided = f"; missing labels or lists leave {found.undecided:,} undecided" * bool(found.undecided)
+        yield Figure("Won, tied, lost", f"{found.wins:,} / {found.ties:,} / {found.losses:,}", shares + undecided)
+    if overlap := result.overlap:
+        detail = f"Jaccard {overlap.jaccard:.2f}, rank-biased overlap {overlap.rbo:.2f}"
+        yield Figure("Lists changed", f"{percent(overlap.changed_share)} of {traffic(result)}", detail)
 
 
 def judges_own(result: Comparison) -> JudgesAnswer | None:

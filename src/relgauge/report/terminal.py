@@ -8,8 +8,9 @@ from relgauge.common.numbers import counted, lift_range, p_value, percent, setti
 from relgauge.common.result import as_text
 from relgauge.common.text import paragraph, table
 from relgauge.report import overview
+from relgauge.report.tables.comparison import leaderboard_notes, leaderboard_table, metrics_table
 
-_MOST_SEGMENTS = 20
+_MOST_SEGMENTS, _MOST_ARMS = 20, 30
 
 
 @as_text.register(Comparison)
@@ -17,6 +18,8 @@ def comparison_summary(result: Comparison, more: Sequence[Sequence[str]] = ()) -
     parts = [paragraph(f"Verdict: {result.verdict}. {result.headline}"), table([*_figures(result), *more], left=2)]
     if advice := result.advice:
         parts += [paragraph(advice.text), *([f"  {advice.command}"] if advice.command else [])]
+    if metrics := metrics_table(result):
+        parts.append(metrics.text())
     if result.segments:
         parts.append(_segments(result))
     parts.append("\n".join(paragraph(note, "- ") for note in result.notes))
@@ -43,6 +46,7 @@ def _figures(result: Comparison) -> Iterator[tuple[str, str]]:
         yield "Can detect", f"a lift of {percent(result.mde)} or more, 80% of the time"
     searches = f", for {counted(result.draws, 'search', 'searches')}" if result.weighting != "equal" else ""
     yield "Queries", f"{result.queries:,}{searches}"
+    yield from ((figure.name, f"{figure.value} ({figure.detail})") for figure in overview.change_figures(result))
     new = f" ({result.labels_new:,} new)" if "judge" in result.inputs and result.whose == "judge" else ""
     yield "Labels", f"{result.labels_used:,} of {counted(result.pairs, 'pair')}{new}, from {result.judge}"
     if result.tokens:
@@ -69,7 +73,10 @@ def _segments(result: Comparison) -> str:
 
 @as_text.register
 def comparisons_summary(results: Comparisons) -> str:
-    return "\n\n".join(f"== {result.name} ==\n{result.summary()}" for result in results.treatments)
+    leaderboard = leaderboard_table(results, _MOST_ARMS, name_width=40).text()
+    notes = "\n".join(paragraph(note, "- ") for note in leaderboard_notes(results))
+    report = f"Report: {results.out}/report.html" if results.out else "Add --out FOLDER for each treatment's report."
+    return "\n\n".join([paragraph(results.headline), leaderboard, notes, report])
 
 
 @as_text.register

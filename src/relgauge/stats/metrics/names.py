@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from relgauge.common.errors import InputError
+from relgauge.stats.metric import LOWEST_GRADE, TOP_GRADE
 from relgauge.stats.metrics.standard import DEFINITIONS, Definition
 
-DEEPEST_CUTOFF = 100_000
+DEEPEST_CUTOFF = 10_000
 _NAME = re.compile(r"([a-z]+)(?:\(rel=(-?\d+(?:\.\d+)?)\))?(?:@(\d+))?", re.IGNORECASE)
+_ABOVE_THE_MIDDLE = (LOWEST_GRADE + TOP_GRADE) / 2 + 1e-9
 _FAMILIES = {name.lower(): name for name in DEFINITIONS} | {"map": "AP", "mrr": "RR", "precision": "P", "recall": "R"}
 
 
@@ -17,6 +19,7 @@ class Metric:
     family: str
     cutoff: int | None = None
     relevant_from: float | None = None  # the lowest relevant label, on the labels' own scale
+    threshold: float = _ABOVE_THE_MIDDLE  # the lowest relevant grade, on 1 to 5
 
     @property
     def definition(self) -> Definition:
@@ -27,8 +30,10 @@ class Metric:
         relevant = "" if self.relevant_from is None else f"(rel={self.relevant_from:g})"
         return self.family + relevant + (f"@{self.cutoff}" if self.cutoff else "")
 
-    def with_default_cutoff(self, k: int) -> "Metric":
-        return self if self.cutoff or self.definition.whole_list else Metric(self.family, k, self.relevant_from)
+    @property
+    def sign(self) -> int:
+        """Multiplied by this, a higher value is a better one."""
+        return -1 if self.definition.lower_is_better else 1
 
 
 def parse_metrics(names: str | Sequence[object]) -> list[Metric]:

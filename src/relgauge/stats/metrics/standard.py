@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from relgauge.stats.arrays import Floats, Indices
-from relgauge.stats.metric import LOWEST_GRADE, TOP_GRADE, discounts
+from relgauge.stats.metric import LOWEST_SDCG, discounts
 from relgauge.stats.metrics.lists import TopK, log_discounts
 
 
 def sdcg(top: TopK) -> Floats:
     """DCG as a share of what K results of the top grade would score. An empty slot counts as the lowest grade."""
-    return LOWEST_GRADE / TOP_GRADE + top.sum(top.gain * discounts(top.k)[top.rank - 1])
+    return LOWEST_SDCG + top.sum(top.gain * discounts(top.k)[top.rank - 1])
 
 
 def ndcg(top: TopK) -> Floats:
@@ -62,23 +62,28 @@ def _share(part: Floats, whole: Floats | Indices) -> Floats:
 @dataclass(frozen=True)
 class Definition:
     compute: Callable[[TopK], Floats]
+    # Roughly how much each of the ranks 1 to K counts, to size the allowance for label errors. None: it reads no grade.
+    rank_weights: Callable[[int], Floats] | None = log_discounts
     whole_list: bool = False  # without @K it covers the whole list, as in ir_measures, and not the run's K
     binary: bool = False  # it counts relevant results, and so takes (rel=N)
-    uses_grades: bool = True
     uses_pool: bool = False  # it needs the ideal list, or the number of relevant items
     additive: bool = False  # a sum over ranks, in which a higher rank never counts for less
     lower_is_better: bool = False
 
 
+def _reciprocals(k: int) -> Floats:
+    return 1 / np.arange(1, k + 1)
+
+
 DEFINITIONS = {
     "sDCG": Definition(sdcg, additive=True),
     "nDCG": Definition(ndcg, whole_list=True, uses_pool=True),
-    "P": Definition(precision, binary=True, additive=True),
-    "RR": Definition(reciprocal_rank, whole_list=True, binary=True),
+    "P": Definition(precision, np.ones, binary=True, additive=True),
+    "RR": Definition(reciprocal_rank, _reciprocals, whole_list=True, binary=True),
     "AP": Definition(average_precision, whole_list=True, binary=True, uses_pool=True),
-    "R": Definition(recall, whole_list=True, binary=True, uses_pool=True),
-    "Success": Definition(success, binary=True),
-    "Irrelevant": Definition(irrelevant, binary=True, lower_is_better=True),
-    "NoResults": Definition(no_results, whole_list=True, uses_grades=False, lower_is_better=True),
-    "Judged": Definition(judged, whole_list=True, uses_grades=False),
+    "R": Definition(recall, np.ones, whole_list=True, binary=True, uses_pool=True),
+    "Success": Definition(success, np.ones, binary=True),
+    "Irrelevant": Definition(irrelevant, np.ones, binary=True, lower_is_better=True),
+    "NoResults": Definition(no_results, None, whole_list=True, lower_is_better=True),
+    "Judged": Definition(judged, None, whole_list=True),
 }

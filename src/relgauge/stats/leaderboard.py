@@ -1,0 +1,23 @@
+"""Which arms cannot be told from the best: paired tests against the leader, with Holm's correction."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from relgauge.stats.arrays import Floats
+from relgauge.stats.design import Domain
+from relgauge.stats.estimator import Measure, estimate
+
+
+def lead_p_value(domain: Domain, least_lead: Measure) -> float:
+    """The paired t-test of the smallest lead that missing labels allow, with the allowance for the labels' errors."""
+    found = estimate(domain, least_lead)
+    return replace(found, skew=0.0, heaviest=0.0).conservative_p_value if found.value > 0 else 1.0
+
+
+def holm(p_values: Floats) -> Floats:
+    """Adjusted p-values, which hold the chance of any false finding to their level."""
+    order = np.argsort(p_values)
+    adjusted = np.empty(len(order))
+    adjusted[order] = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1))
+    return np.minimum(adjusted, 1)
