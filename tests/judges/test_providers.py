@@ -186,7 +186,7 @@ def test_a_dry_run_counts_pictures_and_asks_a_judge_of_your_own_nothing():
 
 
 def test_reasons_are_added_to_stored_labels_and_are_merged_and_pruned_with_them(serve, monkeypatch, tmp_path):
-    url, bodies = start(serve, providers.openai)
+    url, _ = start(serve, providers.openai)
     plain, first_home = label(url).labels, home()
     assert label(url, PAIRS[:2], reasons=True).tokens.requests == 1 + 2
     explained = label(url, reasons=True, out="labels.csv")

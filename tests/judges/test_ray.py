@@ -46,13 +46,14 @@ def address(tmp_path_factory):
         assert not ray.is_initialized()
 
 
-def label(judge, **options):
-    return relgauge.label(PAIRS, items=ITEMS, judge=judge, **options)
+def label(judge, items=ITEMS, **options):
+    return relgauge.label(PAIRS, items=items, judge=judge, **options)
 
 
 def test_two_workers_give_the_labels_of_one_process_though_one_is_killed(address, capsys):
-    spread = label(mortal.spec("spread", deaths=1, pause=0.05), ray=2)
-    assert_frame_equal(spread.labels, label(mortal.spec("alone")).labels, check_exact=True)
+    items = ITEMS.with_columns(image=pl.Series([paint(f"{n}.png", (n, 0, 0)) for n in range(ITEMS.height)]))
+    spread = label(mortal.spec("spread", deaths=1, pause=0.05), items, ray=2)
+    assert_frame_equal(spread.labels, label(mortal.spec("alone"), items).labels, check_exact=True)
     assert "A Ray worker was lost" in capsys.readouterr().err
     assert not any(psutil.pid_exists(int(file.stem)) for file in Path("spread").glob("*.dead"))
 
@@ -60,7 +61,7 @@ def test_two_workers_give_the_labels_of_one_process_though_one_is_killed(address
     assert work["worker"].n_unique() >= 2
     assert str(os.getpid()) not in work["worker"]
     assert work.group_by("title", "worker").len().group_by("title").agg(pl.max("len"))["len"].sum() == PAIRS.height
-    assert label(mortal.spec("spread")).labels_new == 0
+    assert label(mortal.spec("spread"), items).labels_new == 0
 
 
 def test_workers_download_and_decode_and_the_driver_does_neither(address, serve, monkeypatch):

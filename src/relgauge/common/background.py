@@ -3,13 +3,9 @@
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
-
-Task = TypeVar("Task")
-Outcome = TypeVar("Outcome")
 
 
-def ahead(
+def ahead[Task, Outcome](
     work: Callable[[Task], Outcome], tasks: Iterable[Task], *, threads: int, distance: int
 ) -> Generator[Outcome, None, None]:
     """`map` on threads, in order. At most `distance` results wait in memory. Closing it cancels the pending tasks."""

@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 from email.utils import parsedate_to_datetime
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import tenacity
 
@@ -19,8 +19,6 @@ FIRST_PAUSE = 0.25  # seconds; it doubles with each try
 LONGEST_PAUSE = 8.0
 FEW_TRIES = 4
 _SECONDS_BEFORE_NOTICE = 5.0
-
-T = TypeVar("T")
 
 
 class TransientError(Exception):
@@ -76,7 +74,7 @@ class RetryPolicy:
         self._next_turn = self._last_answer = self._last_notice = -math.inf
         self._reached = False
 
-    def call(self, attempt: Callable[[], T], *, stopped: threading.Event | None = None, retry: bool = True) -> T:
+    def call[T](self, attempt: Callable[[], T], *, stopped: threading.Event | None = None, retry: bool = True) -> T:
         """Call `attempt` until it raises no `TransientError`. Any other exception passes through at once.
 
         Raises `RequestFailed` or `ServiceDown` with the last cause. Setting `stopped` ends any wait.

@@ -76,12 +76,13 @@ class ImageChecker:
                 self._fetch_chunk(unchecked[start : start + _AT_ONCE], on_new_image, progress)
 
     def _fetch_chunk(self, references: list[str], on_new_image: Callable[[], None] | None, progress: Progress) -> None:
-        keys = hashed(pl.Series(references)).to_list()
-        stored = self._store.image_versions(keys)
+        keys = dict(zip(references, hashed(pl.Series(references)), strict=True))
+        stored = self._store.image_versions(list(keys.values()))
         changed: dict[bytes, ImageVersion] = {}
         stale = 0
-        with closing(self.images.versions(references, [stored.get(key) for key in keys])) as outcomes:
-            for reference, key, outcome in zip(references, keys, outcomes, strict=True):
+        with closing(self.images.versions({reference: stored.get(key) for reference, key in keys.items()})) as checked:
+            for reference, outcome in checked:
+                key = keys[reference]
                 if isinstance(outcome, Unreachable) and key in stored and self.images.is_cached(stored[key]):
                     outcome, stale = stored[key], stale + 1
                 self._outcomes[reference] = outcome.digest if isinstance(outcome, ImageVersion) else outcome

@@ -5,7 +5,7 @@ import hashlib
 import os
 import stat
 import time
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 DECODING = 1  # part of every label's key: raise it when `decoding.decode` gives other pixels
 _FRESH_FILE_NANOSECONDS = 3 * 10**9
 _CHANGED = "the image changed during the run"
+
+Checked = tuple[str, ImageVersion | ImageProblem]  # an image's reference, and its current version or its problem
 
 
 class ImageReference(NamedTuple):
@@ -68,21 +70,18 @@ class Images:
         self._bytes_added += len(data or b"")
         return version
 
-    def versions(
-        self, references: Sequence[str], last: Sequence[ImageVersion | None]
-    ) -> Generator[ImageVersion | ImageProblem, None, None]:
-        """The `version` of each image, or its problem, in order. Downloads run in parallel."""
+    def versions(self, known: Mapping[str, ImageVersion | None]) -> Generator[Checked, None, None]:
+        """The `version` of each image, given its last known one, in any order. Downloads run in parallel."""
 
-        def attempt(task: tuple[str, ImageVersion | None]) -> ImageVersion | ImageProblem:
+        def attempt(reference: str) -> Checked:
             try:
-                return self.version(*task)
+                return reference, self.version(reference, known[reference])
             except ImageProblem as problem:
-                return problem.with_traceback(None)
+                return reference, problem.with_traceback(None)
 
-        tasks = zip(references, last, strict=True)
-        if any(map(is_url, references)):
-            return ahead(attempt, tasks, threads=CONNECTIONS, distance=2000)
-        return (attempt(task) for task in tasks)
+        if any(map(is_url, known)):
+            return ahead(attempt, known, threads=CONNECTIONS, distance=2000)
+        return (attempt(reference) for reference in known)
 
     def is_cached(self, version: ImageVersion) -> bool:
         return self._cache_file(version.digest).exists()

@@ -31,7 +31,7 @@ class CaseLoader:
         load: Any = ImageReference if self._images.decodes_on_workers else self._images.picture
         return Case(fields, load(image, digest, self._spec.image_size or 0) if digest else None, queries)
 
-    def batches(self, questions: Questions, wanted: Rows, unreadable: dict[int, str]) -> Generator[Batch, None, None]:
+    def batches(self, questions: Questions, wanted: Rows, unreadable: dict[int, str]) -> Generator[Batch]:
         """In batches of the judge's size. The judge is loaded only if there is a batch."""
         waiting: deque[int] = deque()
 
@@ -47,9 +47,7 @@ class CaseLoader:
                 for batch in batches(without_numbers(chain([first], cases)), *limits):
                     yield Batch(np.array([waiting.popleft() for case in batch for _ in case.queries]), batch)
 
-    def cases(
-        self, questions: Questions, wanted: Rows, unreadable: dict[int, str]
-    ) -> Generator[NumberedCase, None, None]:
+    def cases(self, questions: Questions, wanted: Rows, unreadable: dict[int, str]) -> Generator[NumberedCase]:
         """One for each item."""
 
         def prepare(item: tuple) -> NumberedCase | None:

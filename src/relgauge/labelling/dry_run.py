@@ -103,7 +103,7 @@ def estimate(
     )
 
 
-def _server_notes(judge: "ServerJudge", rate: float | None, price: Price | None) -> list[str]:
+def _server_notes(judge: ServerJudge, rate: float | None, price: Price | None) -> list[str]:
     notes = []
     if judge.profile.output_tokens is None:
         notes.append(

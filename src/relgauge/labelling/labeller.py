@@ -161,8 +161,8 @@ class Labeller:
         self.expect(pairs)
 
     def rate(self) -> float | None:
-        """Pairs a second when this judge last ran on this machine."""
-        return self._store.rate()
+        """Pairs a second when this judge last ran on this machine. It says nothing about a Ray cluster."""
+        return None if self._images.decodes_on_workers else self._store.rate()
 
     def items_digest(self) -> str:
         return self._catalogue.digest()
@@ -238,7 +238,7 @@ class Labeller:
 def _size(file: str | os.PathLike[str]) -> int:
     try:
         return Path(file).stat().st_size
-    except (OSError, ValueError):  # a URL, a pattern or a mistake, which the catalogue's reader will report
+    except OSError, ValueError:  # a URL, a pattern or a mistake, which the catalogue's reader will report
         return 0
 
 

@@ -37,7 +37,7 @@ class JudgeOptions:
         return cls(**{field.name: arguments[field.name] for field in fields(cls) if field.name in arguments})
 
     @contextmanager
-    def open(self, judge: "str | Path | JudgeSpec | None", items: Source) -> Iterator["Labeller"]:
+    def open(self, judge: str | Path | JudgeSpec | None, items: Source) -> Iterator[Labeller]:
         """A labeller for this judge (None means the default one) and this catalogue."""
         # Imported here, so that a run on a table of labels does not pay for the image and model libraries.
         from relgauge.judges.distributed.spec import chosen_judge

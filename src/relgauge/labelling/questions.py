@@ -46,7 +46,7 @@ class Questions:
             some, edges = questions[edges[0] : edges[-1]], edges - edges[0]
             item, query = np.divmod(self._codes[some], len(self._queries))
             queries, numbers = self._queries.gather(self._query_rows[query]).to_list(), some.tolist()
-            spans = list(map(slice, edges[:-1].tolist(), edges[1:].tolist()))
+            spans = list(map(slice, edges[:-1].tolist(), edges[1:].tolist(), strict=True))
             rows = self._items.select("fields", "image", "digest")[self._item_rows[item[edges[:-1]]]]
             yield rows, [queries[span] for span in spans], [numbers[span] for span in spans]
 

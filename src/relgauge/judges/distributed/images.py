@@ -1,10 +1,11 @@
 """Downloads images on Ray's workers, so that the driver does not limit a cluster."""
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
+from itertools import batched
 from typing import TYPE_CHECKING
 
-from relgauge.images.fetching import ImageGone, ImageProblem, is_url
-from relgauge.images.loader import Images
+from relgauge.images.fetching import ImageGone, is_url
+from relgauge.images.loader import Checked, Images
 from relgauge.images.versions import ImageVersion
 
 if TYPE_CHECKING:
@@ -23,27 +24,16 @@ class RayImages(Images):
         super().__init__(headers)
         self._pool = pool
 
-    def versions(
-        self, references: Sequence[str], last: Sequence[ImageVersion | None]
-    ) -> Generator[ImageVersion | ImageProblem, None, None]:
-        urls = [row for row, reference in enumerate(references) if is_url(reference)]
-        found: dict[int, ImageVersion | ImageProblem] = {}
+    def versions(self, known: Mapping[str, ImageVersion | None]) -> Generator[Checked, None, None]:
+        rest = dict(known)
+        urls = [(reference, last) for reference, last in known.items() if is_url(reference)]
         # A run whose labels are all stored has no new URL, and so never starts Ray.
-        if sum(last[row] is None for row in urls) >= MIN_NEW_URLS:
-            chunks = (urls[start : start + _URLS_PER_CALL] for start in range(0, len(urls), _URLS_PER_CALL))
-            answers = self._pool().map(
-                "image_versions", chunks, lambda rows: ([references[r] for r in rows], [last[r] for r in rows])
-            )
-            for rows, outcomes in answers:
-                found.update(pair for pair in zip(rows, outcomes, strict=True) if _is_final(pair[1]))
-        rest = [row for row in range(len(references)) if row not in found]
-        here = super().versions([references[row] for row in rest], [last[row] for row in rest])
-        try:
-            yield from (found[row] if row in found else next(here) for row in range(len(references)))
-        finally:
-            here.close()
-
-
-def _is_final(outcome: ImageVersion | ImageProblem) -> bool:
-    """The driver tries any other failure itself, because it may reach hosts that the workers cannot."""
-    return isinstance(outcome, ImageVersion | ImageGone)
+        if sum(last is None for _, last in urls) >= MIN_NEW_URLS:
+            calls = map(dict, batched(urls, _URLS_PER_CALL))
+            for _, checked in self._pool().map("image_versions", calls, lambda some: (some,)):
+                for url, outcome in checked:
+                    # The driver tries any other failure itself, because it may reach hosts that the workers cannot.
+                    if isinstance(outcome, ImageVersion | ImageGone):
+                        del rest[url]
+                        yield url, outcome
+        yield from super().versions(rest)

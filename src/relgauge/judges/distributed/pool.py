@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
-from typing import Any, TypeVar
+from typing import Any
 
 import ray
 from ray.exceptions import RayError, RayTaskError
@@ -14,8 +14,6 @@ from relgauge.common.text import tell
 from relgauge.judges.distributed.cluster import Resources
 from relgauge.judges.distributed.worker import Worker
 from relgauge.judges.protocol import Judge
-
-Task = TypeVar("Task")
 
 RETRIES = 3
 STALLED_SECONDS = 30.0
@@ -60,7 +58,9 @@ class RayPool:
         with _as_input_errors():
             return ray.get(finished[0])[1]
 
-    def map(self, method: str, tasks: Iterable[Task], arguments: Callable[[Task], tuple]) -> Iterator[tuple[Task, Any]]:
+    def map[Task](
+        self, method: str, tasks: Iterable[Task], arguments: Callable[[Task], tuple]
+    ) -> Iterator[tuple[Task, Any]]:
         """Each task with the answer to `Worker.method(*arguments(task))`, in the order in which they finish.
 
         Unlike `ActorPool.map_unordered`, it takes a task only when a worker has room for it.
@@ -88,7 +88,7 @@ class RayPool:
                     if self._pool.has_free():
                         submit(number)
 
-    def _collect(self, unanswered: dict[int, Task]) -> list[tuple[Task, Any]]:
+    def _collect[Task](self, unanswered: dict[int, Task]) -> list[tuple[Task, Any]]:
         """Wait up to a second for one answer. A second answer to a repeated call is dropped."""
         try:
             with _as_input_errors():

@@ -16,7 +16,7 @@ from PIL.Image import Image
 from relgauge.common import caches
 from relgauge.images.decoding import decode
 from relgauge.images.fetching import CONNECTIONS, ImageProblem
-from relgauge.images.loader import ImageReference, Images
+from relgauge.images.loader import Checked, ImageReference, Images
 from relgauge.images.versions import ImageVersion
 from relgauge.judges.protocol import Case, Judge
 from relgauge.models.devices import describe_device, use_device
@@ -53,8 +53,8 @@ class Worker:
     def explain(self, case: Case) -> tuple[str, Image | None]:
         return self._judge_thread.submit(lambda: self._judge.explain(case)).result()
 
-    def image_versions(self, urls: list[str], last: list[ImageVersion | None]) -> list[ImageVersion | ImageProblem]:
-        return list(self._images.versions(urls, last))
+    def image_versions(self, known: dict[str, ImageVersion | None]) -> list[Checked]:
+        return list(self._images.versions(known))
 
     def grade(self, batches: list[Sequence[Case]], sent: dict[str, bytes | ImageProblem]) -> GradedShard | None:
         """None if this machine cannot read an image. The driver then calls again with `sent`: each digest's bytes."""

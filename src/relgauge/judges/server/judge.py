@@ -8,7 +8,7 @@ from itertools import chain
 from multiprocessing.pool import ThreadPool
 from queue import Empty, SimpleQueue
 from threading import Event, Lock
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,8 +29,6 @@ from relgauge.judges.usage import TokenUsage
 _FAILURES_IN_A_ROW = 16
 _LABELS_TO_MEASURE = 200
 _TRIVIAL = Case({"title": ["Plain red square"]}, None, ["red square"])
-
-T = TypeVar("T")
 
 
 class _ItemQueries(NamedTuple):
@@ -102,7 +100,7 @@ class ServerJudge:
         text = self._prompt.guideline + picture + self._prompt.item(case.fields) + question
         return text, case.image and self._prompt.shrunk(case.image)
 
-    def _concurrently(self, work: Callable[[_ItemQueries], T], batches: Iterable[Batch]) -> Iterator[T]:
+    def _concurrently[T](self, work: Callable[[_ItemQueries], T], batches: Iterable[Batch]) -> Iterator[T]:
         """Results as they finish, so that a stalled request holds up no other. A failure is raised after the last."""
         self._stopped, self._failure, self._failures_in_a_row = Event(), None, 0
         tasks = chain.from_iterable(map(self._by_item, batches))
