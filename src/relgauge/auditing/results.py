@@ -19,8 +19,11 @@ class Auditing(Result):
     added: int
     width: float | None
     widths: list[Width]
+    measured: bool  # the forecast uses people's labels so far, and not only assumptions
     wanted_width: float | None
     size_for_width: int | None  # None if no audit of these queries can reach it
+    scale: str
+    sequential: bool  # --until verdict
     seed: int
     sheet: str | None
     earlier_sheet: str | None
@@ -29,11 +32,16 @@ class Auditing(Result):
     def summary(self) -> str:
         parts = []
         if self.sheet:
+            labels = self.scale.replace(",", ", ") if "," in self.scale else f"a label on the scale {self.scale}"
             parts.append(
                 f"The audit has {self.size:,} pairs ({self.added:,} new). Once they are labelled, expect the corrected "
                 f"lift to be known to about {percent(self.width)} either way. Label them with `relgauge annotate "
-                f"{self.run}`, or fill the label column of {self.sheet} with 1 to 5 or skip, from the top. Then run "
+                f"{self.run}`, or fill the label column of {self.sheet} from the top, with {labels} or skip. Then run "
                 f"`relgauge correct {self.run}`."
+            )
+        if self.sheet and self.sequential:
+            parts.append(
+                "The labelling page and `correct` say when raters can stop. Run `correct` as often as you like."
             )
         if self.earlier_sheet:
             parts.append(f"Labels already in the sheet were carried over, and it was kept as {self.earlier_sheet}.")
@@ -45,5 +53,7 @@ class Auditing(Result):
             )
         elif not self.sheet:
             parts.append("Nothing was drawn yet. Choose a size with --size.")
+        basis = "people's labels so far" if self.measured else "how far people usually are from a judge"
+        parts.append(f"Forecast of the lift's confidence interval, going by {basis}:")
         rows = [("Human labels", "Either way"), *((f"{row.size:,}", percent(row.width)) for row in self.widths)]
         return "\n\n".join([*map(paragraph, parts), table(rows, left=0)])

@@ -1,7 +1,5 @@
 """The audit as a table for people to fill, and their labels on the way back."""
 
-import hashlib
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,24 +8,32 @@ import numpy as np
 import polars as pl
 
 from relgauge.analysis.run import Run
-from relgauge.auditing.answers import read_answers
+from relgauge.auditing.answers import read_answers, with_pair_ids
 from relgauge.auditing.plan import AuditPlan
 from relgauge.common.errors import InputError
 from relgauge.common.files import spare_name
-from relgauge.labelling.graders import TableGrader, as_grades
-from relgauge.stats.arrays import Floats, Mask
-from relgauge.tables.labels import GRADES, Scale, read_labels_and_scale
-from relgauge.tables.numbers import with_numbers
+from relgauge.experiment.experiment import indices
+from relgauge.labelling.graders import as_grades, find_pairs
+from relgauge.stats.arrays import Floats, Indices, Mask, sum_by
+from relgauge.stats.label_error import pooled_variance
+from relgauge.tables.items import items_for_pairs
+from relgauge.tables.labels import (
+    GRADES,
+    check_peoples_labels,
+    read_labels_and_scale,
+    stated_scale,
+    with_numeric_labels,
+)
 from relgauge.tables.shapes import LABELS, Shape
 from relgauge.tables.source import Source
-from relgauge.tables.table import open_table
+from relgauge.tables.table import Table, open_table
 from relgauge.tables.values import as_text
 from relgauge.tables.write import write_table
 
 SHEET = "audit.csv"
 _FILLED = Shape("an audit sheet", {"label": LABELS.required["label"]}, {"pair": ()})
 _SKIPPED = r"(?i)^(skip|skipped|\?|n/?a|-)$"
-_ANSWERS = {"pair": pl.String, "label": pl.Float64}
+_FEWEST_SECOND_RATINGS = 20
 
 
 def audit_pairs(run: Run) -> pl.DataFrame:
@@ -36,23 +42,17 @@ def audit_pairs(run: Run) -> pl.DataFrame:
 
 
 def _pairs(plan: AuditPlan) -> pl.DataFrame:
-    named = plan.run.experiment.named_pairs(plan.sent)
-    # The letter keeps a spreadsheet from reading an id as a number or a date, as it may the query and the item's id.
-    ids = ["p" + hashlib.sha256(json.dumps(row).encode()).hexdigest()[:12] for row in named.iter_rows()]
-    return named.insert_column(0, pl.Series("pair", ids, pl.String))
+    return with_pair_ids(plan.run.experiment.named_pairs(plan.sent))
 
 
 def write_sheet(plan: AuditPlan) -> Path | None:
     """What was filled in stays. The earlier sheet is also kept whole, under the name that is returned."""
-    path, sheet, earlier = plan.run.folder / SHEET, _pairs(plan), None
-    sheet = sheet.with_columns(label=pl.lit(None, pl.String))
-    if (items := plan.run.items) is not None:
-        keys = [key for key in ("item_id", "market") if key in items.columns and key in sheet.columns]
-        shown = items.drop(
-            column.name for column in items if not column.count() or column.name in {*sheet.columns} - {*keys}
-        )
-        shown = shown.with_columns(pl.col(pl.List(pl.String)).list.join("; ")).unique(keys, keep="first")
-        sheet = sheet.join(shown, on=keys, how="left", maintain_order="left") if shown.width else sheet
+    path, earlier = plan.run.folder / SHEET, None
+    sheet = _pairs(plan).with_columns(label=pl.lit(None, pl.String))
+    if plan.run.items is not None:
+        items = items_for_pairs(plan.run.items, sheet, strict=False).drop(sheet.columns, strict=False)
+        sheet = sheet.hstack([column for column in items if column.count()])
+        sheet = sheet.with_columns(pl.col(pl.List(pl.String)).list.join("; "))
     if path.exists():
         sheet = _with_earlier_entries(sheet, path)
         earlier = spare_name(path)
@@ -75,53 +75,67 @@ def _with_earlier_entries(sheet: pl.DataFrame, path: Path) -> pl.DataFrame:
 
 
 @dataclass(frozen=True)
-class HumanLabels:
-    """For each of the experiment's pairs. Only those that the audit sent can have a grade."""
+class AuditLabels:
+    """The arrays have a value for each of the experiment's pairs. Only a pair that the audit sent can have a grade."""
 
     grades: Floats  # the mean of its raters', or NaN
     answered: Mask  # graded or skipped
+    variance: Floats | None  # of that mean, where enough pairs have several raters to measure it
     ignored: int  # labels of pairs that the audit did not draw
 
+    @property
+    def count(self) -> int:
+        return int(np.count_nonzero(~np.isnan(self.grades)))
 
-def read_human(plan: AuditPlan, source: Source | None, scale: str | None, columns: Sequence[str] = ()) -> HumanLabels:
-    """From `source`, or else from the labelling page and the run's own sheet."""
-    pairs, parts = _pairs(plan).with_columns(number=plan.sent), []
+
+def read_human(plan: AuditPlan, source: Source | None, scale: str | None, columns: Sequence[str] = ()) -> AuditLabels:
+    """From `source`, or else from the labelling page and the run's own sheet. `scale` overrides the audit's."""
+    pairs, parts = _pairs(plan).select("pair", number=plan.sent), []
     if source is None:
         parts.append(read_answers(plan.run).select("pair", pl.col("label").cast(pl.Float64)))
         source = plan.run.folder / SHEET if (plan.run.folder / SHEET).exists() else None
     if source is not None:
-        by_id = _by_pair_id(source, scale, columns)
-        parts.append(_by_query_and_item(plan, pairs, source, scale, columns) if by_id is None else by_id)
-    answers = pl.concat(parts).join(pairs.select("pair", "number"), on="pair", how="left")
-    means = answers.drop_nulls("number").group_by("number").agg(pl.mean("label"))
-    grades, answered = np.full(plan.rankings.pairs, np.nan), np.zeros(plan.rankings.pairs, bool)
-    grades[means["number"].to_numpy()], answered[means["number"].to_numpy()] = means["label"].to_numpy(), True
-    return HumanLabels(grades, answered, answers.filter(pl.col("number").is_null())["label"].count())
+        table = open_table(source, _FILLED, columns)
+        by_id = table.has("pair")
+        parts.append(_by_pair_id(table, scale, plan) if by_id else _by_query(source, scale, columns, plan, pairs))
+    answers = pl.concat(parts).join(pairs, on="pair", how="left")
+    sent, answered = answers.drop_nulls("number"), np.zeros(plan.rankings.pairs, bool)
+    answered[indices(sent["number"])] = True
+    number, label = indices(sent.drop_nulls()["number"]), sent["label"].drop_nulls().to_numpy()
+    ratings = np.bincount(number, minlength=len(answered))
+    grades = sum_by(number, label, len(ratings)) / np.where(ratings, ratings, np.nan)
+    variance = _rater_variance(label - grades[number], ratings)
+    return AuditLabels(grades, answered, variance, answers["label"].count() - len(label))
 
 
-def _by_pair_id(source: Source, scale: str | None, columns: Sequence[str]) -> pl.DataFrame | None:
-    table = open_table(source, _FILLED, columns)
-    if not table.has("pair"):
+def _rater_variance(deviations: Floats, ratings: Indices) -> Floats | None:
+    """A pair that was not labelled is taken to be like those that were."""
+    df = len(deviations) - np.count_nonzero(ratings)
+    if df < _FEWEST_SECOND_RATINGS or not deviations.round(9).any():  # copies of a row say nothing about noise
         return None
+    share = 1 / np.maximum(ratings, 1)
+    return pooled_variance(float(deviations @ deviations), df) * np.where(ratings, share, share[ratings > 0].mean())
+
+
+def _by_pair_id(table: Table, option: str | None, plan: AuditPlan) -> pl.DataFrame:
     frame = table.collect(table.rows)
     frame = frame.with_columns(as_text(frame["pair"], table), as_text(frame["label"], table)).drop_nulls("label")
     table.refuse(
         frame, pl.col("pair").is_null(), "the label {label} has no pair. Keep the sheet's pair column as it was"
     )
     frame = frame.with_columns(label=pl.when(~pl.col("label").str.contains(_SKIPPED)).then("label"))
-    frame, on = with_numbers(frame, table, "label"), GRADES if scale is None else Scale.parse(scale)
-    outside = ~pl.col("label").is_between(on.low, on.high)
-    table.refuse(frame, outside, f"label {{label}} is outside the scale {on}. If people used another, give --scale")
-    return frame.select("pair", label=on.to_grades(pl.col("label"))).cast(pl.Schema(_ANSWERS))
+    scale = stated_scale(frame, table, option) or plan.scale
+    frame = with_numeric_labels(frame, table, scale or GRADES)
+    check_peoples_labels(frame.drop_nulls("label"), table, scale)
+    return frame.select("pair", label=(scale or GRADES).to_grades(pl.col("label").cast(pl.Float64)))
 
 
-def _by_query_and_item(
-    plan: AuditPlan, pairs: pl.DataFrame, source: Source, scale: str | None, columns: Sequence[str]
+def _by_query(
+    source: Source, option: str | None, columns: Sequence[str], plan: AuditPlan, pairs: pl.DataFrame
 ) -> pl.DataFrame:
-    experiment = plan.run.experiment
-    texts = experiment.names.select(id="query_id", text="query").unique() if "query_id" in pairs.columns else None
-    labels = as_grades(*read_labels_and_scale(source, scale, columns=columns), texts)
-    found = TableGrader(experiment, labels, check_each_arm=False).grade(np.arange(experiment.pairs.height))
-    ids = pairs.select("pair", "number")
-    found = found.with_row_index("number").cast({"number": pl.Int64}).drop_nulls("label")
-    return found.join(ids, on="number", how="left").select(*_ANSWERS)
+    experiment, names = plan.run.experiment, plan.run.experiment.names
+    texts = names.select(id="query_id", text="query").unique() if "query_id" in names.columns else None
+    labels = as_grades(*read_labels_and_scale(source, option, columns=columns, expected=plan.scale), texts)
+    rows, numbers = find_pairs(experiment, labels)
+    found = pl.DataFrame({"number": numbers, "label": labels["label"].gather(rows).cast(pl.Float64)})
+    return found.join(pairs, on="number", how="left").select("pair", "label")

@@ -15,11 +15,11 @@ from relgauge.common.errors import InputError
 from relgauge.jobs import options as opt
 from relgauge.sampling.interests import INTERESTS_HELP, TOPICS_HELP, Interests
 from relgauge.sampling.planning import candidate_dimensions, design_effects, labels_for, sensitivity
+from relgauge.sampling.power import distinct_cost, false_positive_rate
 from relgauge.sampling.results import Cost, Power
 from relgauge.stats.arrays import sum_by
 from relgauge.stats.budget import exact_budget
 from relgauge.stats.design import Design
-from relgauge.stats.power import distinct_cost, false_positive_rate
 from relgauge.tables.source import Source
 
 _DEFAULT_MDE = 0.0025

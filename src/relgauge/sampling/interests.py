@@ -34,7 +34,7 @@ class Interests:
     @classmethod
     def choose(
         cls, interests: Source | list[str] | None, topics: int | None, columns: Sequence[str]
-    ) -> "Interests | None":
+    ) -> Interests | None:
         options.not_both(interests=interests, topics=topics)
         if interests is None:
             return None if topics is None else cls(topics=options.whole(topics, "--topics", 2, _MAX_INTERESTS))

@@ -11,10 +11,10 @@ from relgauge.analysis.run import Run
 from relgauge.experiment.experiment import indices
 from relgauge.sampling.interests import Interests
 from relgauge.sampling.population import with_segments
+from relgauge.sampling.power import StratumMoments, distinct_cost, normal_mde, two_sample_mde
 from relgauge.sampling.results import DesignEffect, Sensitivity
 from relgauge.stats.arrays import Floats, Indices, sum_by
 from relgauge.stats.design import Design
-from relgauge.stats.power import StratumMoments, distinct_cost, normal_mde, two_sample_mde
 from relgauge.tables.queries import read_segments
 from relgauge.tables.source import Source
 

@@ -20,7 +20,7 @@ class Strata:
     names: list[str]
 
     @classmethod
-    def of(cls, population: pl.DataFrame, dimensions: list[str], size: int) -> "Strata":
+    def of(cls, population: pl.DataFrame, dimensions: list[str], size: int) -> Strata:
         """Merge small strata by ignoring their last dimension, then the one before, until they are large enough."""
         cells = population.group_by(dimensions).agg(VOLUME=pl.sum("count")).sort(dimensions)
         least = MIN_STRATUM_DRAWS * cells["VOLUME"].sum() / size

@@ -31,7 +31,7 @@ class LabelledArms:
     @classmethod
     def build(
         cls, arms: list[pl.DataFrame], k: int, people: HumanLabels, texts: pl.DataFrame | None, seed: int
-    ) -> "LabelledArms":
+    ) -> LabelledArms:
         rng = np.random.default_rng(seed)
         experiment, _ = build_experiment(*arms, k=k, traffic=None, segments=None, texts=texts, absent="bound", rng=rng)
         return cls(experiment, people)

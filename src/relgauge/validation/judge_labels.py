@@ -56,7 +56,7 @@ def from_table(table: pl.DataFrame, name: str, people: HumanLabels) -> JudgeLabe
     return replace(labels, left_out={"the table lacks them": lacking} if lacking else {})
 
 
-def from_model(labeller: "Labeller", people: HumanLabels, texts: pl.DataFrame | None) -> JudgeLabels:
+def from_model(labeller: Labeller, people: HumanLabels, texts: pl.DataFrame | None) -> JudgeLabels:
     spec, pairs = labeller.spec, in_words(people.named_pairs, texts)
     seen = np.zeros(pairs.height, bool)
     if folder := trained_folder(spec.name):

@@ -50,7 +50,7 @@ class Scorer:
     ) -> Validations:
         people, arms = self.people, self.arms
         scores = [arms.scores(labels.ratings(self.use).grade) if arms else None for labels in judges]
-        measured = list(map(self._measure, judges, scores))
+        measured = list(map(self._measure, judges, scores, strict=True))
         return Validations(
             human=people.name,
             scale=str(people.scale),

@@ -20,12 +20,12 @@ class StratumMoments:
     variances: Floats
 
     @classmethod
-    def of(cls, design: Design, stratum: Indices, values: Floats) -> "StratumMoments":
+    def of(cls, design: Design, stratum: Indices, values: Floats) -> StratumMoments:
         stratum, values = np.unique(stratum, return_inverse=True)[1], values[design.query]
         weights = design.weight * design.repeats
         totals = sum_by(stratum, weights, 0)
         means = mean_by(stratum, values, weights, 0)
-        # Bessel's correction, or finer strata would always look better. A stratum of one draw gets the overall variance.
+        # Bessel's correction, or finer strata would always look better. A lone draw gets the overall variance.
         freedom = 1 - sum_by(stratum, weights * design.weight, 0) / totals**2
         overall = np.average((values - np.average(values, weights=weights)) ** 2, weights=weights)
         squares = mean_by(stratum, (values - means[stratum]) ** 2, weights, 0)
