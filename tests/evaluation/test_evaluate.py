@@ -59,7 +59,11 @@ def test_a_query_that_the_arm_lacks_is_unmeasured_unless_an_option_says_what_it_
 
 def test_a_judges_level_is_marked_as_the_judges(files):
     control, _, labels = files
+    planned = relgauge.evaluate(control, items=catalogue(labels), judge=judge(), out="run", dry_run=True)
+    assert planned.pairs == 300 and not Path("run").exists()
     result = relgauge.evaluate(control, items=catalogue(labels), judge=judge(), out="run")
+    worst = control.filter(query=result.worst_queries[0].query)["item_id"]
+    assert all(f"|{item}<" in Path("run/report.html").read_text() for item in worst)
     assert (result.whose, result.unreliable, result.labels_new) == ("judge", None, 300)
     assert result.metrics[0].value == relgauge.evaluate(control, labels=labels).metrics[0].value
     assert result.headline.startswith("By the judge's grades") and "only within one run" in " ".join(result.notes)

@@ -89,7 +89,9 @@ def _analyse_one(
         judge=source.name,
         use=source.use,
         validation=validation
-        and Validated(validation.pairs, validation.qwk, validation.slope, validation.fitness == "fit"),
+        and Validated(
+            validation.pairs, validation.qwk, validation.slope, validation.fitness == "fit", validation.residual_sd
+        ),
         sight=labelled.blindness,
         unreliable=labelled.unreliable,
         coverage=treatment.coverage,

@@ -57,6 +57,7 @@ class Validated:
     qwk: float | None
     slope: float | None  # of people's grades on the judge's, within queries
     fit_to_gate: bool
+    residual_sd: float | None = None  # of people's grades about that line
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
+
 from relgauge.analysis.evaluation.choice import MetricOptions
 from relgauge.analysis.evaluation.evaluation import EvaluationSettings, plan_evaluation, summarise
 from relgauge.analysis.evaluation.results import Evaluation, Leaderboard
@@ -14,9 +16,11 @@ from relgauge.common.text import collected_notices
 from relgauge.experiment.folders import read_named_arms, run_files
 from relgauge.experiment.inputs import read_query_tables
 from relgauge.jobs import options as opt
+from relgauge.labelling.dry_run import DryRun
 from relgauge.labelling.options import JudgeOptions
 from relgauge.labelling.sources import LabelOptions, open_labels
-from relgauge.report.evaluation import claim_export, write_evaluation, write_export
+from relgauge.labelling.treatments import estimate_labelling
+from relgauge.report.evaluation import claim_export, write_evaluation
 from relgauge.stats.popularity import THIRDS
 from relgauge.tables.source import Source, digest
 
@@ -46,6 +50,8 @@ def evaluate(
     labelled_queries: Annotated[
         bool, "average over the queries of --labels, as trec_eval does, and not over the arms'", opt.Group.TRAFFIC
     ] = False,
+    dry_run: opt.DryRun = False,
+    price: opt.Price = None,
     validation: opt.Validation = None,
     judge_error: opt.JudgeError = None,
     seed: opt.Seed = 0,
@@ -60,10 +66,10 @@ def evaluate(
     device: opt.Device = None,
     ray: opt.Ray = None,
     request_fields: opt.RequestFields = (),
-    arms: Annotated[Sequence[str], "the names of the arms to score, if not all"] = (),
+    arms: Annotated[Sequence[str], "the names of the arms to score, if not all", opt.Group.INPUT] = (),
     headers: opt.Headers = (),
     columns: opt.Columns = (),
-) -> Evaluation | Leaderboard:
+) -> Evaluation | Leaderboard | DryRun:
     """Score one ranker with confidence intervals, by segment and by query, or rank several by the first metric."""
     given = dict(locals())
     label_options = LabelOptions.pick(given)
@@ -87,12 +93,12 @@ def evaluate(
         with open_labels(label_options, JudgeOptions.pick(given), tables.texts) as source:
             lists, source = source.matched_with(lists)
             plan = plan_evaluation(lists, tables, source, settings)
+            if dry_run:
+                return estimate_labelling([(plan.arms, np.arange(plan.arms.pairs.height))], source, seed)
             labelled = label_arms(plan.arms, source, plan.metrics, seed)
             hashes = {f"arm {n}": digest(file) for n, file in enumerate(sources, 1)} | tables.hashes | source.inputs()
         kept_in = None if out is None else str(Path(out).expanduser())
         result = summarise(plan, labelled, source, settings, inputs=hashes, notices=list(notices), out=kept_in)
-        if export:
-            write_export(result, export)
-        elif draft:
-            write_evaluation(draft, result, labelled, source)
+        if target := export or draft:
+            write_evaluation(target, result, labelled, source, headers)
     return result

@@ -9,7 +9,7 @@ import polars as pl
 from relgauge.common import options
 from relgauge.common.command_line import CommandLine
 from relgauge.common.errors import InputError
-from relgauge.experiment.experiment import Experiment, indices
+from relgauge.experiment.experiment import AlignedArms, Experiment, indices
 from relgauge.experiment.inputs import Treatment
 from relgauge.labelling.blindness import PROBES, BlindnessCheck
 from relgauge.labelling.budget import BudgetSampler, Graded
@@ -17,7 +17,7 @@ from relgauge.labelling.dry_run import DryRun
 from relgauge.labelling.error_model import ErrorModel
 from relgauge.labelling.graders import LabelCache, MixedGrader
 from relgauge.labelling.sources import LabelSource
-from relgauge.stats.arrays import Floats
+from relgauge.stats.arrays import Floats, Indices
 from relgauge.stats.estimator import ALPHA
 
 
@@ -91,32 +91,39 @@ def label_treatments(
 
 def estimate_cost(treatments: Sequence[Treatment], source: LabelSource, settings: ComparisonSettings) -> DryRun:
     """For --dry-run. Where the labels decide when to stop, this is the most that the run could need."""
-    if source.labeller is None:
-        raise InputError("--dry-run estimates a judge's work, and this run's labels all come from tables")
     wanted, stops_itself = [], bool(settings.until_verdict or settings.mde)
     for experiment in (treatment.experiment for treatment in treatments):
-        budget_rng, _, calibration_rng = _generators(settings)
-        grader = source.grader(experiment)
-        sampler = BudgetSampler(experiment, LabelCache(0, grader, use=source.use, unlabelled="bound"), budget_rng)
+        cache = LabelCache(0, source.grader(experiment), use=source.use, unlabelled="bound")
+        sampler = BudgetSampler(experiment, cache, generators(settings.seed)[0])
         budget = sampler.most_labels(settings.budget) if stops_itself else settings.budget
-        pairs = sampler.pairs(sampler.draw(budget) if budget else None)
-        if isinstance(grader, MixedGrader):
-            pairs = np.union1d(pairs[~grader.has_human_label[pairs]], grader.calibration_pairs(calibration_rng))
-        wanted.append(experiment.named_pairs(pairs))
-    pairs_table = pl.concat(wanted).unique(maintain_order=True)
-    found = source.labeller.dry_run(pairs_table, extra_labels=PROBES * bool(pairs_table.height))
-    notes = [f"The new labels include {PROBES} for the check for blindness, which may be stored already."]
-    notes += ["These are upper bounds: the run stops as soon as it has enough labels."] * stops_itself
+        wanted.append((experiment, sampler.pairs(sampler.draw(budget) if budget else None)))
+    found = estimate_labelling(wanted, source, settings.seed)
+    notes = ["These are upper bounds: the run stops as soon as it has enough labels."] * stops_itself
     return replace(found, notes=[*found.notes, *notes])
 
 
-def _generators(settings: ComparisonSettings) -> list[np.random.Generator]:
+def estimate_labelling(wanted: Sequence[tuple[AlignedArms, Indices]], source: LabelSource, seed: int) -> DryRun:
+    """What the judge would do for these pairs of these arms, with its calibration and the check for blindness."""
+    if source.labeller is None:
+        raise InputError("--dry-run estimates a judge's work, and this run's labels all come from tables")
+    named = []
+    for arms, pairs in wanted:
+        if isinstance(grader := source.grader(arms), MixedGrader):
+            pairs = np.union1d(pairs[~grader.has_human_label[pairs]], grader.calibration_pairs(generators(seed)[2]))
+        named.append(arms.named_pairs(pairs))
+    table = pl.concat(named).unique(maintain_order=True)
+    found = source.labeller.dry_run(table, extra_labels=PROBES * bool(table.height))
+    note = f"The new labels include {PROBES} for the check for blindness, which may be stored already."
+    return replace(found, notes=[*found.notes, note])
+
+
+def generators(seed: int) -> list[np.random.Generator]:
     """For the budget's draw, the check for blindness, and the pairs on which a judge is calibrated."""
-    return np.random.default_rng(settings.seed).spawn(3)
+    return np.random.default_rng(seed).spawn(3)
 
 
 def _label(experiment: Experiment, source: LabelSource, settings: ComparisonSettings) -> Labelled:
-    budget_rng, blindness_rng, calibration_rng = _generators(settings)
+    budget_rng, blindness_rng, calibration_rng = generators(settings.seed)
     cache, errors = source.open(experiment, calibration_rng)
     sampler, alpha, stopped_early = BudgetSampler(experiment, cache, budget_rng, errors), settings.alpha, False
     if settings.until_verdict:

@@ -22,6 +22,7 @@ class SegmentScores:
 
 @dataclass(frozen=True)
 class WorstQuery:
+    row: int  # in the table of queries
     query: str
     market: str | None
     share: float  # of the traffic

@@ -15,6 +15,7 @@ from relgauge.analysis.evaluation.scorer import Scorer, least_score
 from relgauge.experiment.experiment import AlignedArms
 from relgauge.labelling.budget import segment_rows
 from relgauge.labelling.sources import LabelSource
+from relgauge.labelling.treatments import generators
 from relgauge.stats.arrays import ZERO
 from relgauge.stats.design import Domain
 from relgauge.stats.leaderboard import lead_p_value
@@ -35,7 +36,7 @@ def label_arms(arms: AlignedArms, source: LabelSource, metrics: Sequence[Metric]
     """Every result gets a label, once however many arms returned it."""
     if source.labeller:
         source.labeller.expect(arms.pairs)
-    _, blindness_rng, calibration_rng = np.random.default_rng(seed).spawn(3)
+    _, blindness_rng, calibration_rng = generators(seed)
     cache, errors = source.open(arms, calibration_rng)
     raw_grades = cache.ask(np.arange(arms.pairs.height))
     labels = cache.table()
@@ -77,6 +78,7 @@ class Scoreboard:
         worst = [query for query in np.argsort(-loss, kind="stable")[:_WORST_QUERIES].tolist() if loss[query] > ZERO]
         return [
             WorstQuery(
+                query,
                 name["query"],
                 name.get("market"),
                 *(column[query].item() for column in (arms.shares, low, high, loss, results, unlabelled)),
