@@ -13,6 +13,11 @@ FROM_CONFIG: ContextVar[dict[str, Any] | None] = ContextVar("from_config", defau
 _LARGEST_BARE_TEXT, _LARGEST_BARE_NUMBER = 0.02, 0.2
 
 
+def is_from_config(name: str) -> bool:
+    """Whether the running command took this option from relgauge.toml, where it may be meant for other commands."""
+    return name in (FROM_CONFIG.get() or {}).get("options", ())
+
+
 def fraction(value: str | float, option: str, *, zero: bool = False) -> float:
     """Parse 0.5% or 0.005. A bare 0.5 is refused: as a margin, read as 50%, it would let any harm pass."""
     text = str(value).strip()
