@@ -2,9 +2,10 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-from experiments import catalogue, judge, shop
+from experiments import TitleReader, catalogue, judge, shop
 
 import relgauge
+from relgauge.judges.protocol import JudgeSpec
 
 
 @pytest.mark.parametrize("budget", [1, 2, 7, 300])
@@ -77,3 +78,18 @@ def test_a_dry_run_counts_the_labels_and_buys_none(options):
     result = relgauge.compare(control, treatment, **options)
     assert result.labels_new == result.labels_used
     assert (planned.pairs > result.labels_used) if "until" in options else (planned.pairs == result.labels_used)
+
+
+def test_reasons_are_asked_only_for_the_pairs_that_the_report_shows():
+    class Explaining(TitleReader):
+        def reasons(self, cases, grades):
+            return [f"It is worth {grade} stars to this shopper." for grade in grades]
+
+    control, treatment, labels = shop(60, noise=(1, 4))
+    spec = JudgeSpec("explaining", {"kind": "explaining"}, lambda: Explaining(int), gives_reasons=True)
+    options = {"items": catalogue(labels), "judge": spec}
+    explained = relgauge.compare(control, treatment, **options, reasons=True, out="run").labels.drop_nulls("reason")
+    assert 0 < explained["query"].n_unique() <= 10
+    assert explained["reason"].str.extract(r"(\d)").cast(int).to_list() == explained["label"].to_list()
+    assert "stars to this shopper" in Path("run/report.html").read_text()
+    assert relgauge.compare(control, treatment, **options).labels["reason"].count() == explained.height

@@ -15,9 +15,9 @@ from relgauge.common.numbers import percent, rounded_up
 from relgauge.labelling.budget import Graded
 from relgauge.labelling.error_model import ErrorModel
 from relgauge.stats.budget import exact_budget
-from relgauge.stats.correction import labels_needed
 from relgauge.stats.effect import Effect
 from relgauge.stats.estimator import Estimate
+from relgauge.stats.forecast import labels_needed
 
 _HEADROOM = 1.4  # an interval this much narrower than the distance to a verdict reaches it about 80% of the time
 _MOST_QUERIES = 100  # times the run's; beyond that, another step is better
@@ -140,7 +140,9 @@ class _Planner:
         graded, validation = self.graded, self.errors.validation
         if not self._by_model:
             return None
-        known = {"slope": 1.0, "residual_sd": validation.residual_sd} if validation else {}
+        known: dict[str, Any] = {"slope": 1.0, "residual_sd": validation.residual_sd} if validation else {}
+        if graded.label_error and self.errors.overlap:  # People have labelled the pairs that get no allowance.
+            known["known"] = graded.label_error.systematic == 0
         run = graded.experiment.design, graded.rankings.without_half_absent(), graded.grades, graded.draw
         for half_width, verb in ((self._distance / _HEADROOM, "should"), (self._distance, "may")):
             if labels := labels_needed(*run, half_width, self._alpha, **known):

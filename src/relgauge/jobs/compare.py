@@ -20,6 +20,7 @@ from relgauge.labelling.options import JudgeOptions
 from relgauge.labelling.sources import LabelOptions, open_labels
 from relgauge.labelling.treatments import ComparisonSettings, estimate_cost, label_treatments
 from relgauge.report.comparison_files import write_comparison
+from relgauge.report.reasons import with_reasons
 from relgauge.stats.popularity import THIRDS
 from relgauge.tables.source import Source
 
@@ -71,6 +72,9 @@ def compare(
     device: opt.Device = None,
     ray: opt.Ray = None,
     request_fields: opt.RequestFields = (),
+    reasons: Annotated[
+        bool, "ask a generative judge why, for each result that the report shows", opt.Group.JUDGE
+    ] = False,
     arms: opt.Arms = (),
     headers: opt.Headers = (),
     columns: opt.Columns = (),
@@ -103,6 +107,7 @@ def compare(
             labelled = label_treatments(treatments, source, settings)
             measured = plan.measure(labelled, source, settings)
             results = analyse(treatments, labelled, measured, source, settings, draft=draft, notices=notices)
+            results, labelled = with_reasons(results, labelled, source, ask=reasons)
             if draft:
                 write_comparison(draft, results, labelled, source, headers)
 

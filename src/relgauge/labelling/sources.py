@@ -216,6 +216,8 @@ def open_labels(chosen: LabelOptions, judge: JudgeOptions, texts: pl.DataFrame |
         if chosen.validation is not None and (labeller or model):
             spec, table = labeller.spec if labeller else None, model.name if model else None
             validation = read_validation(chosen.validation, judge=spec, table=table)
+            if table and Path(table).name != Path(validation.name).name:
+                notice(f"The validation is of {validation.name}. It holds for {table} only if one model made both.")
         elif chosen.validation is not None:
             notice("--validation is not used, since the labels are people's. For a model's table, use --judged.")
         yield LabelSource(people, model, labeller, validation, chosen)

@@ -20,7 +20,10 @@ def write_comparison(
     for part, result, one in zip(parts, results.treatments, labelled, strict=True):
         ids = one.graded.experiment.pairs["item_id"].unique()
         snapshot = None if items is None else read_items(items, ids, columns=columns, measurements=True)
-        run = save_run(part, result, one.graded, one.labels, snapshot, source.guideline, source.rate())
+        metrics = result.per_query.select(f"{m.name} {arm}" for m in result.metrics for arm in ("control", "treatment"))
+        run = save_run(
+            part, result, one.graded, one.labels, snapshot, source.guideline, source.rate(), tables={"metrics": metrics}
+        )
         write_pages(result, run, headers)
     if len(parts) > 1:
         save_overview(draft, results)

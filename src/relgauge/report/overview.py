@@ -30,7 +30,7 @@ def figures(result: Comparison) -> Iterator[Figure]:
             f"about {result.control:.2f}"
             if result.level_estimated
             else f"{result.control:.3f} \u2192 {result.treatment:.3f}",
-            f"delta {result.delta:+.4f}, {p_value(result.p_value)}",
+            f"delta {result.delta:+.4f}" + ("" if judges_own(result) else f", {p_value(result.p_value)}"),
         )
     if own := judges_own(result):
         yield Figure(own_answer_title(result), percent(own.lift, signed=True), own_answer(own))
