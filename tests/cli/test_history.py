@@ -59,6 +59,29 @@ def test_the_same_queries_in_an_old_and_a_new_run_are_no_change():
     assert relgauge.history("runs").runs[1].changed == ["judge", "judge_error"]
 
 
+def test_evaluations_are_followed_by_metric_with_whose_scores_they_are():
+    control, treatment, labels = shop(noise=(1, 2))
+    texts = labels.select(id="query", text="the text of " + pl.col("query")).unique()
+    first = relgauge.evaluate(control, labels=labels, metrics=["nDCG@10", "P@5"], out="runs/1")
+    relgauge.evaluate(control, treatment, labels=labels, queries=texts, metrics=["nDCG@10"], out="runs/2")
+    relgauge.evaluate(control, judged=labels, metrics=["P@5"], out="runs/3")
+    relgauge.evaluate(control, labels=labels.head(2000), judged=labels, metrics=["P@5"], out="runs/4")
+    relgauge.evaluate(control, labels=labels.sample(fraction=0.9, seed=0), metrics=["P@5"], out="runs/5")
+    found = relgauge.history("runs", out="history.html")
+    assert [(run.metric, run.arms, run.by_model, run.score_exact, run.changed) for run in found.runs] == [
+        ("nDCG@10", 1, False, True, []),
+        ("nDCG@10", 2, False, True, []),
+        ("P@5", 1, True, True, []),
+        ("P@5", 1, True, True, ["judge"]),
+        ("P@5", 1, False, False, ["judge"]),
+    ]
+    assert all(text in str(found) for text in ("best of 2", "^ a model's score", "~ an estimate"))
+    assert Path("history.html").read_text().count("<svg") == 2
+    precision = relgauge.history("runs", metric="P@5").runs
+    assert [run.name for run in precision] == ["1", "3", "4", "5"]
+    assert precision[0].score.value == first.metrics[1].value
+
+
 @pytest.mark.parametrize("damage", ["", "[]", '{"verdict": 1}'])
 def test_a_damaged_run_is_named_and_the_rest_are_shown(damage):
     for name in ("good", "bad"):

@@ -50,8 +50,10 @@ class PastRun:
     kind: str  # comparison, evaluation or leaderboard
     ranker: str  # the treatment, the one arm, or the best arm
     control: str | None
+    arms: int  # that were ranked; 1 but for a leaderboard
     judge: str
-    judge_id: str  # the hash of the judge, or else of the tables of labels
+    judge_id: str  # the hash of the judge or of its table, or else `labels_id`
+    labels_id: str  # the hashes of the tables of --labels
     by_model: bool  # some or all of the grades are a model's
     unreliable: bool  # the judge was blind, or failed its validation
     judge_error: float  # the systematic error, in grades, that a comparison's interval allows for
@@ -64,7 +66,12 @@ class PastRun:
     score_exact: bool  # False if missing labels or lists, or a budget, leave the score open
     judged: Verdict | None  # a comparison's verdict as it was run
     audit: PastAudit | None
-    changed: list[str] = field(default_factory=list)  # since the previous run of its kind
+    changed: list[str] = field(default_factory=list)  # since the previous run of its series
+
+    @property
+    def series(self) -> str:
+        """Runs are followed together if they measure the same: the lift, or one metric's level."""
+        return "lift" if self.judged else self.metric
 
     @property
     def final(self) -> Verdict | None:
@@ -99,12 +106,11 @@ class History(Result):
 
 
 _SETUP = {
-    "judge": lambda run: run.judge_id,
+    "judge": lambda run: (run.judge_id, run.labels_id),
     "judge_error": lambda run: run.judge_error,
     "queries": lambda run: run.query_set,
     "weighting": lambda run: run.weighting,
     "k": lambda run: run.k,
-    "metric": lambda run: run.metric.partition("@")[0] if run.judged else run.metric,
 }
 
 
@@ -119,7 +125,7 @@ def read_history(folder: Path, metric: str | None = None, last: int | None = Non
     if not runs:
         why = f"{unreadable[0]} is damaged" if unreadable else f"Make one with `compare --out {folder / 'NAME'}`"
         raise InputError(f"{folder} holds no run that can be read. {why}")
-    if metric and not any(run.metric == metric for run in runs):
+    if metric and not (runs := [run for run in runs if run.series == metric]):
         raise InputError(f"no evaluation in {folder} measured {metric}")
     runs = list(_with_changes(runs))[-(last or 0) :]
     return History(str(folder), runs, _judge_records(runs), sorted(unreadable))
@@ -160,7 +166,7 @@ def _read(path: Path, name: str, metric: str | None) -> PastRun:
         metric = metric if metric in measured else result.get("metric") or next(iter(measured))
         score, exact = _figure(measured[metric], "value", "ci_low", "ci_high"), measured[metric]["exact"]
     allowance = result.get("label_error") or {}  # version 0.2 made none
-    tables = [found for name, found in inputs.items() if re.fullmatch(r"labels( \d+)?", name) and found]
+    labels_id = "+".join(sorted(found for name, found in inputs.items() if re.fullmatch(r"labels( \d+)?", name)))
     judge = PurePath(result["judge"]).name if PurePath(result["judge"]).is_absolute() else result["judge"]
     return PastRun(
         name=name,
@@ -168,8 +174,10 @@ def _read(path: Path, name: str, metric: str | None) -> PastRun:
         kind="comparison" if is_comparison else result["kind"],
         ranker=ranker["name"],
         control=result.get("control_name"),
+        arms=len(result["arms"]) if result.get("kind") == "leaderboard" else 1,
         judge=judge,
-        judge_id=str(inputs.get("judge") or inputs.get("judged") or "+".join(sorted(tables))),
+        judge_id=str(inputs.get("judge") or inputs.get("judged") or labels_id),
+        labels_id=labels_id,
         by_model=result["whose"] == "judge" or allowance.get("source") == "model",
         unreliable=bool(result.get("unreliable") or result.get("withheld")),
         judge_error=allowance.get("judge_error", 0.0),
@@ -202,11 +210,11 @@ def _audit(file: Path) -> PastAudit | None:
 
 
 def _with_changes(runs: list[PastRun]) -> Iterator[PastRun]:
-    previous: dict[bool, PastRun] = {}
+    previous: dict[str, PastRun] = {}
     for run in runs:
-        before = previous.get(run.judged is None, run)
+        before = previous.get(run.series, run)
         yield replace(run, changed=[name for name, part in _SETUP.items() if part(run) != part(before)])
-        previous[run.judged is None] = run
+        previous[run.series] = run
 
 
 def _judge_records(runs: list[PastRun]) -> list[JudgeRecord]:

@@ -122,8 +122,9 @@ def query_set(folder: Path) -> str | None:
     """A hash of the run's distinct queries, whatever their order. It is recorded, since a large run is slow to read."""
     if (recorded := _read_record(folder).get("query_set")) or not (file := folder / "state/queries.parquet").exists():
         return recorded
-    queries = pl.scan_parquet(file, glob=False).select(pl.col("^(query|market)$")).unique().sort(pl.all())
-    return hashlib.sha256(queries.collect().write_csv().encode()).hexdigest()
+    table = pl.read_parquet(file, glob=False)
+    names = ["query_id" if "query_id" in table else "query", *["market"] * ("market" in table)]  # ids, with --queries
+    return hashlib.sha256(table[names].unique().sort(names).write_csv(include_header=False).encode()).hexdigest()
 
 
 def read_whole[T](folder: Path, read: Callable[[Path], T]) -> T:

@@ -14,7 +14,7 @@ def history(
     folder: Annotated[str | Path, "a folder that holds runs of `compare` or `evaluate`, at any depth"],
     *,
     last: Annotated[int | None, "only this many of the latest runs"] = None,
-    metric: Annotated[str | None, "for evaluations, the metric to follow (default: each run's first)"] = None,
+    metric: Annotated[str | None, "only the evaluations with this metric (default: each run, by its first)"] = None,
     out: Annotated[str | Path | None, "an HTML page with charts, or a table such as history.csv"] = None,
 ) -> History:
     """Show the runs in a folder over time: verdicts, changes of judge or queries, and what audits found."""

@@ -28,10 +28,13 @@ _MARKS = {
 
 @dataclass(frozen=True)
 class Series:
-    """Runs whose figures share an axis: the comparisons' lifts, or the evaluations' scores."""
+    """Runs whose figures share an axis: the comparisons' lifts, or the evaluations' scores on one metric."""
 
     runs: list[PastRun]
-    is_lift: bool
+
+    @property
+    def is_lift(self) -> bool:
+        return self.runs[0].judged is not None
 
     def figure(self, run: PastRun) -> Figure:
         return run.final.lift if run.final else run.score
@@ -61,8 +64,8 @@ class Series:
 
 
 def _series(runs: Sequence[PastRun]) -> list[Series]:
-    both = (Series([run for run in runs if bool(run.judged) == is_lift], is_lift) for is_lift in (True, False))
-    return [series for series in both if series.runs]
+    names = sorted(dict.fromkeys(run.series for run in reversed(runs)), key=lambda name: name != "lift")
+    return [Series([run for run in runs if run.series == name]) for name in names]
 
 
 @as_text.register
@@ -82,16 +85,16 @@ def history_text(history: History) -> str:
 
 def _series_text(series: Series) -> str:
     axis = series.axis()
-    columns = ("Verdict", "Lift") if series.is_lift else ("Ranker", "Score")
+    columns = ("Verdict", "Lift") if series.is_lift else ("Ranker", series.runs[0].metric)
     header = ("Date", "Run", *columns, "Interval", "")
     rows = [
         (_day(run), _clipped(run.name), _outcome(run), *series.shown(series.figure(run)), _bar(series, run, axis))
         for run in series.runs
     ]
     first, *lines = table([header, *rows], left=3).splitlines()
-    shown = [first, *([] if series.is_lift else [f"  {series.runs[0].metric}"])]
+    shown = [first]
     for run, line in zip(series.runs, lines, strict=True):
-        shown += [*([f"  -- {_change(run)}"] if run.changed else []), line]
+        shown += [*([paragraph(_change(run), "  -- ")] if run.changed else []), line]
     used = {mark for run in series.runs for mark in _marks(run)}
     shown += [f"  {mark} {meaning}" for mark, meaning in _MARKS.items() if mark in used]
     return "\n".join(shown)
@@ -153,7 +156,8 @@ def _headline(history: History) -> str:
 
 
 def _outcome(run: PastRun) -> str:
-    return f"{_verdict(run.final.verdict) if run.final else _clipped(run.ranker)} {_marks(run)}"
+    ranker = _clipped(run.ranker) + f", best of {run.arms}" * (run.arms > 1)
+    return f"{_verdict(run.final.verdict) if run.final else ranker} {_marks(run)}"
 
 
 def _marks(run: PastRun) -> str:
@@ -179,7 +183,6 @@ def _change(run: PastRun) -> str:
         "queries": f"queries (now {run.queries:,})",
         "weighting": f"weighting (now {run.weighting})",
         "k": f"K (now {run.k})",
-        "metric": f"metric (now {run.metric})",
     }
     return f"Changed here: {', '.join(now[name] for name in run.changed)}"
 
@@ -195,11 +198,17 @@ def _audit_cells(run: PastRun) -> tuple[str, ...]:
 
 
 def _track_record(record: JudgeRecord) -> str:
-    side = "too high" if record.mean_bias > 0 else "too low"
+    error = f"{abs(record.mean_bias):.3f} too {'high' if record.mean_bias > 0 else 'low'}"
+    if record.audits == 1:
+        return (
+            f"One audit found that '{record.judge}' put the change in sDCG {error}, which is "
+            f"{'' if record.clearly_off else 'not '}significant. The verdict "
+            f"{'changed' if record.verdicts_changed else 'stood'}."
+        )
     return (
-        f"The judge '{record.judge}' was audited {counted(record.audits, 'time')}. Its change in sDCG was on average "
-        f"{abs(record.mean_bias):.3f} {side}, and at worst {abs(record.largest_bias):.3f} off. Audits that found a "
-        f"significant error: {record.clearly_off:,}. Audits that changed the verdict: {record.verdicts_changed:,}."
+        f"{record.audits:,} audits found that '{record.judge}' put the change in sDCG {error} on average, and "
+        f"{abs(record.largest_bias):.3f} off at worst. The error was significant in {record.clearly_off:,}, and the "
+        f"verdict changed in {record.verdicts_changed:,}."
     )
 
 
