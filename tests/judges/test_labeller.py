@@ -9,7 +9,7 @@ from judges.toys import Toy, paint, pairs_of, titled
 
 import relgauge
 from relgauge.common.database import Database
-from relgauge.images import decoding, loader, placeholders
+from relgauge.images import decoding, placeholders
 from relgauge.judges.protocol import JudgeSpec
 from relgauge.labelling import catalogue, labeller
 from relgauge.labelling.options import JudgeOptions
@@ -66,21 +66,23 @@ def test_a_budget_downloads_and_decodes_only_the_pictures_that_it_judges(serve, 
     assert len(fetched) == len(set(fetched)) <= len(judged) + 8
 
 
-def test_the_judge_loads_while_new_pictures_are_read_and_can_use_what_it_opened(monkeypatch):
-    loading, version = threading.Event(), loader.Images.version
+def test_the_judge_loads_while_pictures_are_read_but_only_if_a_label_is_missing(serve, monkeypatch):
+    loaded, picture = threading.Event(), Path(paint("red.png", "red")).read_bytes()
 
     def load():
         judge = Toy()
-        judge.cache = Database("cache.sqlite", "")
-        loading.set()
+        judge.cache, judge.load_image_model = Database("cache.sqlite", ""), loaded.set
         return judge
 
-    def version_once_loading(images, reference, last):
-        assert reference.endswith("0.png") or loading.wait(20)
-        return version(images, reference, last)
-
-    monkeypatch.setattr(loader.Images, "version", version_once_loading)
-    items = titled(3).with_columns(image=pl.Series([paint(f"{n}.png", (n, 0, 0)) for n in range(3)]))
+    url = serve(lambda request: (200 if request.path != "/69" or loaded.wait(10) else 400, {}, picture)).url
+    monkeypatch.setattr(placeholders, "SAMPLE", 0)
+    items = titled(70).with_columns(image=pl.format(url + "/{}", pl.row_index()))
     with labeller.Labeller(JudgeSpec("toy", {}, load, 16), items, in_process=True) as opened:
-        assert opened.label(pairs_of(items, "hat"))["label"].to_list() == [5, 5, 5]
-        opened.judge().cache.close()
+        assert opened.label(pairs_of(items, "cap"))["label"].to_list() == [5] * 70
+        opened.judge().cache.close()  # on another thread than the one that opened it
+
+    relgauge.store("prune")  # every image is now new to the store, as after a merge
+    loads = []
+    with labeller.Labeller(JudgeSpec("toy", {}, lambda: loads.append(1), 16), items, in_process=True) as opened:
+        assert opened.label(pairs_of(items, "cap"))["label"].count() == 70
+    assert not loads

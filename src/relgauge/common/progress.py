@@ -24,7 +24,7 @@ def quiet_progress(quiet: bool = True) -> Iterator[None]:
 class Progress:
     def __init__(self, description: str, total: int, unit: str) -> None:
         self._settings = {"desc": description, "total": total, "unit": unit}
-        self._done = 0
+        self._done, self._total = 0, total
         self._shown_from = time.monotonic() + _DELAY.get()
         self._bar: Any = None
 
@@ -32,7 +32,7 @@ class Progress:
         self._done += steps
         if self._bar is not None:
             self._bar.update(steps)
-        elif time.monotonic() > self._shown_from:
+        elif time.monotonic() > self._shown_from and self._done < self._total:
             from tqdm import tqdm
 
             pause = 0.2 if sys.stderr.isatty() else 15  # a log file keeps every redraw

@@ -1,6 +1,6 @@
 """Finds the current version of each image that a run needs, once, and records it in the store."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import closing
 from itertools import islice
 from typing import NamedTuple
@@ -45,9 +45,8 @@ class ImageChecker:
     def sample(self, size: int) -> list[str]:
         return self._shuffled.head(size).to_list()
 
-    def check(self, references: list[str], on_new_image: Callable[[], None] | None = None) -> list[ImageStatus]:
-        """`on_new_image` is called when an image has been read that the store had never seen."""
-        self._fetch(references, on_new_image)
+    def check(self, references: list[str]) -> list[ImageStatus]:
+        self._fetch(references)
         return [self._status(reference) for reference in references]
 
     def _status(self, reference: str) -> ImageStatus:
@@ -69,13 +68,13 @@ class ImageChecker:
         self._fetch(references)
         return any(isinstance(self._outcomes[reference], str) for reference in references)
 
-    def _fetch(self, references: Iterable[str], on_new_image: Callable[[], None] | None = None) -> None:
+    def _fetch(self, references: Iterable[str]) -> None:
         unchecked = [reference for reference in references if reference not in self._outcomes]
         with closing(Progress("Checking images", len(unchecked), "image")) as progress:
             for start in range(0, len(unchecked), _AT_ONCE):
-                self._fetch_chunk(unchecked[start : start + _AT_ONCE], on_new_image, progress)
+                self._fetch_chunk(unchecked[start : start + _AT_ONCE], progress)
 
-    def _fetch_chunk(self, references: list[str], on_new_image: Callable[[], None] | None, progress: Progress) -> None:
+    def _fetch_chunk(self, references: list[str], progress: Progress) -> None:
         keys = dict(zip(references, hashed(pl.Series(references)), strict=True))
         stored = self._store.image_versions(list(keys.values()))
         changed: dict[bytes, ImageVersion] = {}
@@ -88,8 +87,6 @@ class ImageChecker:
                 self._outcomes[reference] = outcome.digest if isinstance(outcome, ImageVersion) else outcome
                 if isinstance(outcome, ImageVersion) and outcome != stored.get(key):
                     changed[key] = outcome
-                    if on_new_image and key not in stored:
-                        on_new_image()
                 if len(changed) >= _SAVE_EVERY:
                     self._store.put_image_versions(changed)
                     changed = {}

@@ -36,6 +36,7 @@ class Judge(Protocol):
     - `batch_pictures`: the most pictures in one batch, for a judge whose pictures cost far more than its pairs.
     - `grade_all(batches)`: grades several `Batch`es concurrently, and yields each one's result when it is ready.
     - `unreadable`: after `grade_all`, the problem of each row whose image it could not decode.
+    - `load_image_model()`: for a judge that loads its models lazily. It is called while the pictures download.
     - `at_usual_speed()`: false while a cache makes the judge unusually fast, so that this speed is not recorded.
     - `reasons(cases, grades)`: for each query, a sentence that explains the grade it was given, or None.
     - `usage()`: the `TokenUsage` so far.

@@ -1,7 +1,7 @@
 """What a judge is given for each item (its text and its image), and the key that its labels are stored under."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
@@ -38,7 +38,6 @@ class Catalogue:
         self._known = pl.DataFrame(schema={**_TEXT_COLUMNS, **_IMAGE_COLUMNS, "key": pl.Binary})
         self._has_reported_placeholder = False
         self.counts_gone = True  # set it to False to judge a single item, which says nothing about a share
-        self.on_new_image: Callable[[], None] | None = None  # called when an image has been read for the first time
 
     def expect(self, item_ids: pl.Series) -> None:
         """Name all the items that the run may ask for. The file is then parsed once, when the first is needed.
@@ -140,7 +139,7 @@ class Catalogue:
     def _check_images(self, references: list[str]) -> pl.DataFrame:
         rows = []
         if self._checker and self._placeholders:
-            for reference, status in zip(references, self._checker.check(references, self.on_new_image), strict=True):
+            for reference, status in zip(references, self._checker.check(references), strict=True):
                 is_placeholder = status.digest and self._placeholders.is_placeholder(reference, status.digest)
                 rows.append((reference, None, None, False, True) if is_placeholder else (reference, *status, False))
         images = pl.DataFrame(rows, schema=_IMAGE_COLUMNS, orient="row")

@@ -112,8 +112,8 @@ def _server_notes(judge: ServerJudge, rate: float | None, price: Price | None) -
         )
     if not rate:
         notes.append(
-            f"The time assumes {duration(_ASSUMED_REQUEST_SECONDS)} for a request, {judge.concurrency} requests at "
-            "once and no rate limit. After a run, its speed is used."
+            f"The time assumes {duration(_ASSUMED_REQUEST_SECONDS)} for a request, {judge.concurrency} at "
+            "a time and no rate limit. After a run, its speed is used."
         )
     return notes + ([] if price else ["For the cost, give --price per million tokens as input,output."])
 

@@ -19,7 +19,7 @@ from relgauge.common.errors import InputError
 from relgauge.common.numbers import duration
 from relgauge.common.progress import Progress, quiet_progress
 from relgauge.common.text import tell
-from relgauge.images.fetching import ImageProblem
+from relgauge.images.fetching import ImageProblem, is_url
 from relgauge.images.loader import Images
 from relgauge.judges.protocol import Case, Judge, JudgeSpec
 from relgauge.judges.store import LabelStore
@@ -37,6 +37,7 @@ _ROWS_AT_ONCE = 20_000
 _PAIRS_FOR_A_RATE = 20
 _SECONDS_FOR_A_RATE = 5
 _PAIRS_TO_ANNOUNCE = 100
+_PAIRS_TO_PROBE = 32
 _ITEMS_IN_A_SAMPLE = 64
 _LARGE_CATALOGUE_BYTES = 20_000_000  # a smaller one is read too fast for loading the model meanwhile to help
 _FIRST_SENTENCE = re.compile(r".{20,}?[.!?](?= [A-Z])")
@@ -64,8 +65,8 @@ class Labeller:
         self._images = (spec.open_images or Images)(headers)
         self._store = LabelStore(spec)
         self._catalogue = Catalogue(items, columns, self._images if spec.image_size else None, self._store)
-        self._loader = JudgeLoader(spec, may_preload=in_process)
-        self._catalogue.on_new_image = self._loader.preload
+        self._loader = JudgeLoader(spec)
+        self._may_preload, self._knows_all_pairs = in_process, False
         self._is_large = isinstance(items, str | os.PathLike) and _size(items) > _LARGE_CATALOGUE_BYTES
         self._cases = CaseLoader(spec, self._images, self._loader.get)
         self._timed_pairs, self._timed_seconds = 0, 0.0
@@ -82,12 +83,14 @@ class Labeller:
     def expect(self, pairs: pl.DataFrame) -> None:
         """Name every pair that later calls may ask for, so that the catalogue's file is parsed only once."""
         self._catalogue.expect(pairs["item_id"])
+        self._knows_all_pairs = True
 
     def label(self, pairs: pl.DataFrame, *, quiet: bool = False) -> pl.DataFrame:
         """The pairs, in order, with the `grade_columns` (or nulls and a problem), image_gone and new."""
-        if self._is_large and pairs.height and self._store.holds_fewer_than((pairs.height + 1) // 2):
-            self._loader.preload()  # it will be needed, and can load while the catalogue is read
         with quiet_progress(quiet):
+            if self._may_preload and pairs.height:
+                self._may_preload = False
+                self._preload_if_needed(pairs)
             items, item_rows, questions = self._questions(pairs)
             probabilities = self._stored(questions)
             missing = np.isnan(probabilities[:, 0])
@@ -179,6 +182,18 @@ class Labeller:
 
     def judge(self) -> Judge:
         return self._loader.get()
+
+    def _preload_if_needed(self, pairs: pl.DataFrame) -> None:
+        """Load the judge while a large catalogue, or the pictures, are read. If all labels are stored, never."""
+        if self._is_large and self._store.holds_fewer_than((pairs.height + 1) // 2):
+            self._loader.preload()
+        elif self.spec.image_size and pairs.height > 2 * _PAIRS_TO_PROBE:
+            if not self._knows_all_pairs:
+                self.expect(pairs)
+            items, _, first = self._questions(pairs.head(_PAIRS_TO_PROBE))
+            if first.has_pictures and not self._stored_grades(first)[:-1].all():
+                # Files are read quickly, and cached embeddings may spare the image model altogether.
+                self._loader.preload(image_model=any(map(is_url, items["image"].drop_nulls())))
 
     def _questions(self, pairs: pl.DataFrame) -> tuple[pl.DataFrame, Rows, Questions]:
         items, item_rows = self._catalogue.locate(pairs)

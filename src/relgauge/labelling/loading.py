@@ -7,15 +7,15 @@ from relgauge.judges.protocol import Judge, JudgeSpec
 
 
 class JudgeLoader:
-    def __init__(self, spec: JudgeSpec, *, may_preload: bool) -> None:
-        self._spec, self._may_preload = spec, may_preload
+    def __init__(self, spec: JudgeSpec) -> None:
+        self._spec = spec
         self._judge: Future[Judge] = Future()
         self._started = False
 
-    def preload(self) -> None:
-        if self._may_preload and not self._started:
+    def preload(self, *, image_model: bool = False) -> None:
+        if not self._started:
             self._started = True
-            Thread(target=self._load, daemon=True).start()  # a daemon, so that Ctrl-C does not wait for it
+            Thread(target=self._load, args=[image_model], daemon=True).start()  # Ctrl-C does not wait for a daemon
 
     def get(self) -> Judge:
         if not self._started:
@@ -29,8 +29,11 @@ class JudgeLoader:
         while self._started and wait([self._judge], timeout=0.2).not_done:
             pass  # under Polars' signal handler, Ctrl-C cannot end a wait with no limit
 
-    def _load(self) -> None:
+    def _load(self, image_model: bool = False) -> None:
         try:
-            self._judge.set_result(self._spec.load())
+            judge = self._spec.load()
+            if image_model and hasattr(judge, "load_image_model"):
+                judge.load_image_model()
+            self._judge.set_result(judge)
         except BaseException as error:
             self._judge.set_exception(error)

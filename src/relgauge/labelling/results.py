@@ -98,7 +98,7 @@ class Labelling(Result):
 
     def summary(self) -> str:
         if self.shown:
-            return self.shown.summary()
+            return self.shown.summary() + (f"\n{self.tokens}" if self.tokens else "")
         labelled = self.pairs - self.labels_missing
         lines = [
             f"Labelled {labelled:,} of {self.pairs:,} pairs with the judge {self.judge}: "
