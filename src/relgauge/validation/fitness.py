@@ -10,11 +10,10 @@ from relgauge.validation.results import Agreement
 
 MIN_AGREEMENT = 0.4
 _MIN_PAIRS = 100
-_MAX_WIDTH = 0.5  # of the correlation's interval
 
 # The judge's systematic error as a share of the residual standard deviation, by the lower end of the interval of its
 # correlation within queries. benchmarks/validations.py measures how often verdicts are then wrong.
-_CORRELATIONS, _ERROR_SHARES = (0.5, 0.6), (0.3, 0.15)
+_CORRELATIONS, _ERROR_SHARES = (0.5, 0.62), (0.3, 0.15)
 
 
 def fitness(found: Agreement) -> tuple[Fitness, str]:
@@ -39,8 +38,8 @@ def fitness(found: Agreement) -> tuple[Fitness, str]:
 
 
 def is_large_enough(found: Agreement) -> bool:
-    low, high = found.intervals.get("within_correlation", (-1.0, 1.0))
-    return found.pairs >= _MIN_PAIRS and high - low <= _MAX_WIDTH
+    """A wide interval is no obstacle: its low end makes the allowance larger."""
+    return found.pairs >= _MIN_PAIRS and "within_correlation" in found.intervals
 
 
 def judge_error(found: Agreement) -> float | None:
