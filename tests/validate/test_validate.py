@@ -130,7 +130,7 @@ def test_intervals_over_many_queries_are_as_wide_as_the_figures_vary():
     def figures(human, judged):
         known = np.isfinite(human[:, :2])
         lists = human[:, :2][known], judged[:, :2][known]
-        ranks = {"kendall_tau": stats.kendalltau(*lists)[0], "spearman_rho": agreement.spearman(*lists)}
+        ranks = {"kendall_tau": stats.kendalltau(*lists)[0], "spearman_rho": stats.spearmanr(*lists)[0]}
         return ranks | agreement.list_statistics(agreement.list_sums(human, judged).sum(axis=0))
 
     repeats, (human, judged) = [figures(*draw()) for _ in range(200)], draw()

@@ -1,33 +1,22 @@
 """Measure judges against people's labels, and say whether each is fit to gate on."""
 
 from collections.abc import Sequence
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Annotated
-
-import polars as pl
 
 from relgauge.common import options
 from relgauge.common.errors import GateFailed, InputError
 from relgauge.common.text import collected_notices
-from relgauge.experiment.alignment import by_id, with_matching_ids
-from relgauge.experiment.build import NO_SEGMENT
-from relgauge.experiment.lookup import lookup
 from relgauge.jobs import options as opt
 from relgauge.jobs.options import Group
 from relgauge.judges.validation import FILE_NAME
-from relgauge.labelling.graders import as_grades
 from relgauge.labelling.options import JudgeOptions
 from relgauge.report.validation_page import validation_page
-from relgauge.stats.popularity import CLASSES, THIRDS, Cuts
-from relgauge.tables.arms import read_arm
-from relgauge.tables.labels import read_labels_and_scale
-from relgauge.tables.logs import read_log
+from relgauge.stats.popularity import THIRDS, Cuts
 from relgauge.tables.output import Output, claim_output
-from relgauge.tables.queries import read_queries, read_segments
-from relgauge.tables.source import Source, is_file, name_of
-from relgauge.validation.arms import LabelledArms
-from relgauge.validation.human_labels import HumanLabels
-from relgauge.validation.judge_labels import from_model, from_table
+from relgauge.tables.source import Source
+from relgauge.validation.inputs import Inputs, Sources
+from relgauge.validation.judge_labels import from_model
 from relgauge.validation.results import Validations
 from relgauge.validation.scoring import Scorer
 
@@ -42,7 +31,7 @@ def validate(
     items: opt.Items = None,
     control: Annotated[Source | None, "an arm whose results people labelled, for figures on whole lists"] = None,
     treatment: Annotated[Source | None, "a second such arm"] = None,
-    k: Annotated[int, "with arms, how many results of each list count", Group.MEASURE] = 25,
+    k: opt.K = None,
     log: Annotated[Source | None, "a query log, for figures by popularity", Group.TRAFFIC] = None,
     cuts: opt.Cuts = THIRDS,
     segments: opt.Segments = None,
@@ -70,29 +59,21 @@ def validate(
         raise InputError("give --judged, a table of a judge's labels, or --judge with --items")
     if models and items is None:
         raise InputError("--judge needs --items, the catalogue for it to read")
-    if (control is None) != (treatment is None):
+    if len(arms := [arm for arm in (control, treatment) if arm is not None]) == 1:
         raise InputError("give both --control and --treatment, or neither")
-    use, k, seed = use or "score", options.whole(k, "--k", 1, 10_000), options.whole(seed, "--seed", 0)
+    use, seed = use or "score", options.whole(seed, "--seed", 0)
     options.one_of(use, "--use", "score", "label")
-    page, json_file = _claim_outputs(out, human, tables, items, control, treatment, log, segments, queries)
+    page, json_file = _claim_outputs(out, human, *tables, *arms, items, log, segments, queries)
 
     with collected_notices() as notices:
-        texts = None if queries is None else read_queries(queries, columns=columns)
-        ratings, used_scale = read_labels_and_scale(human, scale, columns=columns)
-        others = (read_labels_and_scale(table, judged_scale or used_scale, columns=columns) for table in tables)
-        labels = [as_grades(*table, texts) for table in ((ratings, used_scale), *others)]
-        lists = [read_arm(arm, columns=columns) for arm in (control, treatment) if arm is not None]
-        matched = with_matching_ids([*labels, *lists], items=items if models else None, columns=columns)
-        labels, lists = matched[: len(labels)], matched[len(labels) :]
-
-        people = HumanLabels(labels[0], used_scale, name_of(human))
-        arms = LabelledArms.build(lists, k, people, texts, seed) if lists else None
-        scorer = Scorer(people, arms, _read_segments(log, cuts, segments, people, texts, columns), texts, use, seed)
-        judges = [from_table(table, name, people) for table, name in zip(labels[1:], _names(tables), strict=True)]
+        sources = Sources(human, tables, arms, log, segments, queries, items if models else None, columns)
+        inputs = Inputs.read(sources, scale=scale, judged_scale=judged_scale, cuts=Cuts.parse(cuts), k=k, seed=seed)
+        judges = list(inputs.judges)
         for model in models if items is not None else ():
             with judge_options.open(model, items) as labeller:
-                judges.append(from_model(labeller, people, texts))
+                judges.append(from_model(labeller, inputs.people, inputs.texts))
 
+    scorer = Scorer(inputs.people, inputs.arms, inputs.segments, inputs.texts, use, seed)
     result = scorer.validate(judges, notices, *(str(each.path) if each else None for each in (page, json_file)))
     if json_file:
         json_file.write_text(result.to_json() + "\n")
@@ -116,33 +97,3 @@ def _claim_outputs(out: str | Path | None, *inputs: object) -> tuple[Output | No
         claim_output(out / "validation.html", "validate", *inputs, starts=html),
         claim_output(out / FILE_NAME, "validate", *inputs, starts=r"\{"),
     )
-
-
-def _read_segments(
-    log: Source | None,
-    cuts: str,
-    segments: Source | None,
-    people: HumanLabels,
-    texts: pl.DataFrame | None,
-    columns: Sequence[str],
-) -> pl.DataFrame:
-    """For each of people's queries: its market, its popularity in the log, and its segments."""
-    tables = {}
-    if log is not None:
-        searched = by_id(read_log(log, columns=columns), texts, every_id=True)
-        classes = Cuts.parse(cuts).classify(searched["count"].to_numpy())
-        tables["the log"] = searched.drop("count").with_columns(popularity=pl.Series(CLASSES).gather(classes))
-    if segments is not None:
-        tables["the segments"] = by_id(read_segments(segments, columns=columns), texts, every_id=True)
-    found = [column for name, table in tables.items() for column in lookup(people.queries, table, (people.name, name))]
-    named = (*people.queries.drop("query"), *found)
-    return pl.DataFrame({column.name: column.fill_null("").replace("", NO_SEGMENT) for column in named})
-
-
-def _names(tables: list[Source]) -> list[str]:
-    """Each table's file name, or more of its path where two share one."""
-    names = [PurePath(name_of(table)).name if is_file(table) else "table" for table in tables]
-    return [
-        name if names.count(name) == 1 else name_of(table) if is_file(table) else f"{name} {number}"
-        for number, (name, table) in enumerate(zip(names, tables, strict=True), 1)
-    ]

@@ -17,7 +17,7 @@ MIN_QUERIES = 10  # with fewer, a bootstrap gives no usable interval
 _RESAMPLES = 1000
 _MAX_BLOCKS = 500  # more queries than this are resampled in random blocks
 _RANK_RESAMPLES, _MAX_RANKED_QUERIES = 400, 200
-_FEW_LEVELS = 16  # up to here, counting Kendall's tau level by level is several times quicker than SciPy
+_FEW_VALUES = 256  # up to here, searching for each value is quicker than sorting them all
 _SHARES = ("accuracy", "within_one", "irrelevant_recall", "irrelevant_precision")
 _CORRELATIONS = ("qwk", "within_correlation", "kendall_tau", "spearman_rho")
 _RANGES = dict.fromkeys(_SHARES, (0.0, 1.0)) | dict.fromkeys(_CORRELATIONS, (-1.0, 1.0)) | {"rmse": (0.0, np.inf)}
@@ -149,7 +149,7 @@ def bootstrap_ranks(human: Floats, judged: Floats, rng: np.random.Generator) -> 
     """
     query, known = np.indices(human.shape)[0], np.isfinite(human + judged)
     query, human, judged, queries = query[known], human[known].round(12), judged[known].round(12), len(human)
-    whole = {"kendall_tau": _kendall_b(human, judged), "spearman_rho": spearman(human, judged)}
+    whole = {name: value for name, value in rank_correlations(human, judged).items() if name != "tau_c"}
     if queries < MIN_QUERIES or whole["kendall_tau"] is None:
         return whole, {}
     size, query = min(queries, _MAX_RANKED_QUERIES), rng.permutation(queries)[query]
@@ -192,42 +192,49 @@ def _intervals(whole: Figures, resampled: dict[str, Floats], rows: int) -> Inter
     return intervals
 
 
-def spearman(human: ArrayLike, judged: ArrayLike) -> float | None:
+def rank_correlations(human: ArrayLike, judged: ArrayLike) -> Figures:
+    """Kendall's tau-b, Stuart's tau-c (for a few levels against a fine score) and Spearman's rho.
+
+    With ties this is several times quicker than SciPy, because equal rows are counted once, with a weight.
+    """
     if not (_varies(human) and _varies(judged)):
-        return None
-    sides = (np.unique(side, return_inverse=True, return_counts=True) for side in (human, judged))
-    x, y = ((sizes.cumsum() - (sizes + len(value)) / 2)[value] for _, value, sizes in sides)
-    return float(np.clip(x @ y / np.sqrt((x @ x) * (y @ y)), -1, 1))
+        return dict.fromkeys(("kendall_tau", "tau_c", "spearman_rho"))
+    (x, x_sizes), (y, y_sizes) = _dense_ranks(human), _dense_ranks(judged)
+    cells, counts = np.unique(y * len(x_sizes) + x, return_counts=True)
+    (y, x), weights = np.divmod(cells, len(x_sizes)), counts.astype(float)
+    n, classes = weights.sum(), min(len(x_sizes), len(y_sizes))
+    x_untied, y_untied, untied = ((n * n - sizes @ sizes) / 2 for sizes in (x_sizes, y_sizes, weights))
+    balance = x_untied + y_untied - untied - 2 * _inversions(x, weights)  # concordant minus discordant pairs
+    x_ranks, y_ranks = (sizes.cumsum() - (sizes + n) / 2 for sizes in (x_sizes, y_sizes))
+    rho = weights @ (x_ranks[x] * y_ranks[y]) / np.sqrt((x_sizes @ x_ranks**2) * (y_sizes @ y_ranks**2))
+    return {
+        "kendall_tau": float(balance / np.sqrt(x_untied * y_untied)),
+        "tau_c": float(2 * balance * classes / (n * n * (classes - 1))),
+        "spearman_rho": float(np.clip(rho, -1, 1)),
+    }
 
 
 def tau_c(human: ArrayLike, judged: ArrayLike) -> float | None:
-    """Stuart's form of Kendall's tau, for a few levels against a fine score."""
-    if not (_varies(human) and _varies(judged)):
-        return None
-    human, judged, levels = np.asarray(human), np.asarray(judged), np.unique(human)
-    if len(levels) > _FEW_LEVELS:
-        from scipy.stats import kendalltau
-
-        return float(kendalltau(human, judged, variant="c")[0])
-    # Concordant less discordant pairs: each level's scores against the sorted scores of all the levels below it.
-    below, balance = judged[:0], 0
-    for level in levels:
-        scores = np.sort(judged[human == level])
-        balance += int((below.searchsorted(scores, "left") + below.searchsorted(scores, "right") - len(below)).sum())
-        below = np.sort(np.concatenate([below, scores]))
-    classes = min(len(levels), 1 + int(np.count_nonzero(np.diff(below))))
-    return 2 * balance / (len(human) ** 2 * (classes - 1) / classes)
+    return rank_correlations(human, judged)["tau_c"]
 
 
-def _kendall_b(human: Floats, judged: Floats) -> float | None:
-    if not (_varies(human) and _varies(judged)):
-        return None
-    if len(human) <= 2 * _MAX_RANKED_QUERIES:  # quicker than importing scipy.stats
-        x, y = (np.sign(np.subtract.outer(side, side)).ravel() for side in (human, judged))
-        return float(x @ y / np.sqrt((x @ x) * (y @ y)))
-    from scipy.stats import kendalltau
+def _dense_ranks(values: ArrayLike) -> tuple[Indices, Floats]:
+    """Each value's place among the distinct values, and how often each of those occurs."""
+    distinct, sizes = np.unique(values, return_counts=True)
+    few = len(distinct) <= _FEW_VALUES
+    return distinct.searchsorted(values) if few else np.unique(values, return_inverse=True)[1], sizes.astype(float)
 
-    return float(kendalltau(human, judged)[0])
+
+def _inversions(values: Indices, weights: Floats) -> float:
+    """The weighted count of pairs whose larger value comes first, each at the highest bit in which the two differ."""
+    total = 0.0
+    for bit in reversed(range(int(values.max()).bit_length())):
+        is_set, starts_group = (values >> bit) & 1 == 1, np.diff(values >> (bit + 1), prepend=-1) != 0
+        set_before = np.cumsum(weights * is_set) - weights * is_set
+        total += (weights * ~is_set) @ (set_before - np.maximum.accumulate(set_before * starts_group))
+        order = np.argsort(is_set, kind="stable")  # so values with the same higher bits stay together, in order
+        values, weights = values[order], weights[order]
+    return float(total)
 
 
 def _ratio(numerator: Floats, denominator: Floats) -> Floats:

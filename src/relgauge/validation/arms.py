@@ -4,11 +4,11 @@ import numpy as np
 import polars as pl
 
 from relgauge.analysis.estimates import per_query_table
-from relgauge.experiment.alignment import refuse_respelled_ids, require_overlap
 from relgauge.experiment.build import build_experiment
 from relgauge.experiment.experiment import Experiment, indices
-from relgauge.experiment.lookup import match_pairs
+from relgauge.experiment.inputs import choose_k
 from relgauge.labelling.budget import Graded
+from relgauge.labelling.graders import find_pairs
 from relgauge.stats.arrays import Floats, Mask, sum_by
 from relgauge.validation.human_labels import HumanLabels
 
@@ -17,22 +17,17 @@ SCORES = "control", "treatment", "delta"
 
 class LabelledArms:
     def __init__(self, experiment: Experiment, people: HumanLabels) -> None:
-        self.experiment, names = experiment, experiment.names
-        names = names.with_columns(query="query_id") if "query_id" in names.columns else names
-        self._rows, self._pairs = match_pairs(names, experiment.pairs, people.named_pairs, ("the arms", people.name))
-        if len(self._pairs) < experiment.pairs.height:
-            listed = names[experiment.pairs["query_no"]].with_columns(experiment.pairs["item_id"])
-            refuse_respelled_ids(listed, people.named_pairs, ("the arms", people.name))
-            require_overlap(len(self._pairs), "pairs", {"the arms": listed, "people's labels": people.named_pairs})
-        self._people_query = np.full(names.height, -1)
+        self.experiment = experiment
+        self._rows, self._pairs = find_pairs(experiment, people.named_pairs)
+        self._people_query = np.full(experiment.queries.height, -1)
         self._people_query[indices(experiment.pairs["query_no"])[self._pairs]] = people.query[self._rows]
         self.human = self.scores(people.ratings.grade)
 
     @classmethod
     def build(
-        cls, arms: list[pl.DataFrame], k: int, people: HumanLabels, texts: pl.DataFrame | None, seed: int
+        cls, arms: list[pl.DataFrame], k: int | None, people: HumanLabels, texts: pl.DataFrame | None, seed: int
     ) -> LabelledArms:
-        rng = np.random.default_rng(seed)
+        k, rng = choose_k(dict(zip(SCORES, arms, strict=False)), k, short_lists=True), np.random.default_rng(seed)
         experiment, _ = build_experiment(*arms, k=k, traffic=None, segments=None, texts=texts, absent="bound", rng=rng)
         return cls(experiment, people)
 

@@ -188,11 +188,12 @@ class Scorer:
         if 0 < len(sums) < MIN_QUERIES:
             size = f"{counted(len(human), 'pair')} of {counted(len(sums), 'query', 'queries')}"
             notes.append(f"Only {size}: too few for a confidence interval.")
+        ranks = agreement.rank_correlations(human, score)
         return figures | {
             "pairs": len(human),
             "queries": len(sums),
-            "tau_c": agreement.tau_c(human, score),
-            "pair_spearman": agreement.spearman(human, score),
+            "tau_c": ranks["tau_c"],
+            "pair_spearman": ranks["spearman_rho"],
             "intervals": intervals,
             "notes": notes,
         }
