@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -15,7 +15,7 @@ from relgauge.common.text import paragraph, table
 from relgauge.report.axis import Axis, Span
 from relgauge.report.html import render
 
-_MOST_ROWS, _BAR_WIDTH, _NAME_WIDTH, _DATE_LABELS = 40, 21, 24, 4
+_MOST_ROWS, _BAR_WIDTH, _NAME_WIDTH, _NAME_LABELS, _DATE_LABELS = 40, 21, 24, 6, 4
 _TONES = {"improved": "good", "no_harm": "good", "harmed": "bad", "inconclusive": "warn"}
 _MARKS = {
     "*": "corrected by people's labels",
@@ -126,17 +126,7 @@ def history_page(history: History, page: Path) -> str:
             return None
         return quote(Path(os.path.relpath(report.resolve(), page.resolve().parent)).as_posix())
 
-    helpers: tuple[Callable[..., object], ...] = (
-        link,
-        _day,
-        _change,
-        _cautions,
-        _audit_cells,
-        _track_record,
-        _dated,
-        _tone,
-        _verdict,
-    )
+    helpers = (link, _day, _change, _cautions, _audit_cells, _track_record, _axis_labels, _tone, _verdict)
     return render(
         "history.html",
         history=history,
@@ -217,8 +207,10 @@ def _unreadable(history: History) -> str:
     return f"Left out {counted(len(history.unreadable), 'run')} that could not be read: {names}."
 
 
-def _dated(runs: list[PastRun]) -> dict[int, str]:
-    """The few runs whose dates label the chart, by their place."""
+def _axis_labels(runs: list[PastRun]) -> dict[int, str]:
+    """By each run's place: its name if there is room for all, or else a few dates."""
+    if len(runs) <= _NAME_LABELS:
+        return {place: _clipped(run.name) for place, run in enumerate(runs)}
     places = {round(step * (len(runs) - 1) / (_DATE_LABELS - 1)) for step in range(_DATE_LABELS)}
     return {place: day for day, place in {_day(runs[place]): place for place in sorted(places, reverse=True)}.items()}
 
