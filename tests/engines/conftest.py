@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
-from relgauge.engines import replay
+from relgauge.common import http
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -41,7 +41,7 @@ class Handler(BaseHTTPRequestHandler):
 @pytest.fixture
 def api(monkeypatch):
     """A search API on loopback. A test sets `answer`, a function of the request, and reads `requests`."""
-    monkeypatch.setattr(replay, "FIRST_PAUSE", 0.005)
+    monkeypatch.setattr(http, "FIRST_PAUSE", 0.005)
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.requests = []
         server.answer = lambda request: {"results": [{"id": f"{request.params['q']}-{rank}"} for rank in (1, 2)]}

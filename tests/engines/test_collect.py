@@ -14,7 +14,7 @@ import polars as pl
 import pytest
 
 import relgauge
-from relgauge import InputError
+from relgauge import InputError, ServiceUnavailable
 from relgauge.cli import main
 from relgauge.engines import journal, replay
 from relgauge.tables.arms import read_arm
@@ -94,8 +94,11 @@ def test_both_arms_fill_one_catalogue(api, name):
 def test_the_users_own_files_are_not_replaced(api):
     Path("items.csv").write_text("item_id,price\n1,9.99\n")
     Path("sample.csv").write_text("query\nhat\n")
-    with pytest.raises(InputError, match="not written by collect"):
+    with pytest.raises(InputError, match="not written by `relgauge collect`"):
         collect(["hat"], api.engine, items="items.csv")
+    Path("human.csv").write_text("query,item_id,label\nhat,1,5\n")
+    with pytest.raises(InputError, match="not written by `relgauge collect`"):
+        collect(["hat"], api.engine, out="human.csv")
     with pytest.raises(InputError, match="--out would replace"):
         relgauge.collect("sample.csv", engine=api.engine, out="./sample.csv")
     assert not api.requests
@@ -156,18 +159,19 @@ def test_a_slow_answer_is_a_failure(api):
 
 @pytest.mark.parametrize(("answer", "most"), [((401, "who?"), 2), ((404, "no such index"), 100), ((503, ""), 20)])
 def test_an_engine_that_answers_nothing_is_left_alone_and_the_old_arm_stays(api, answer, most):
-    Path("arm.csv").write_text("yesterday's")
+    Path("arm.csv").write_text("query,rank,item_id\nyesterday,1,a\n")
     api.answer = lambda _: answer
-    with pytest.raises(InputError, match=f"(?s)stopped asking 127.0.0.1.*HTTP {answer[0]}"):
+    with pytest.raises(InputError, match=f"(?s)stopped asking 127.0.0.1.*HTTP {answer[0]}") as raised:
         collect(list(map(str, range(1000))), api.engine, concurrency=1, rate=200, patience=0.05)
+    assert isinstance(raised.value, ServiceUnavailable) == (answer[0] == 503)
     assert len(api.requests) <= most
-    assert Path("arm.csv").read_text() == "yesterday's"
+    assert Path("arm.csv").read_text() == "query,rank,item_id\nyesterday,1,a\n"
 
 
 def test_a_wrong_address_fails_without_waiting_for_a_restart(api, capsys):
     api.shutdown()
     api.server_close()
-    with pytest.raises(InputError, match="no connection"):
+    with pytest.raises(ServiceUnavailable, match="no connection"):
         collect(["a"], api.engine, patience=30)
     assert "Trying again" not in capsys.readouterr().err
 
@@ -273,10 +277,10 @@ def test_secrets_reach_the_engine_and_nothing_else(api, monkeypatch, capsys, cap
     api.answer = echo
     with pytest.raises(InputError) as raised:
         collect(["hat", "${SHOP_KEY}"], engine, items="items.csv")
-    unfinished = [file.read_text() for file in tmp_path.rglob("*.*")]
+    unfinished = [file.read_text() for file in tmp_path.rglob("*") if file.is_file()]
     result = collect(["hat", "${SHOP_KEY}"], engine, items="items.csv", allow_failures=1)
     written = [str(raised.value), *unfinished, result.to_json(), *capsys.readouterr(), caplog.text]
-    written += [file.read_text() for file in tmp_path.rglob("*.*")]
+    written += [file.read_text() for file in tmp_path.rglob("*") if file.is_file()]
     assert (api.requests[0].params["key"], api.requests[0].headers["authorization"]) == (
         "hush/hush+1",
         "Basic YW5uOmh1c2gtdG9v",

@@ -71,6 +71,25 @@ def test_rank_eval():
     }
 
 
+def test_rank_eval_says_what_it_cannot_hold():
+    url = "http://search.example/shop/_search?search_pipeline=hybrid&routing=de&pretty"
+    engine = {"engine": "opensearch", "url": url, "body": {"query": {"match": {"title": "{{query}}"}}}}
+    result = relgauge.export("labels", LABELS, to="rank-eval", out="eval.json", engine=engine)
+    assert "cannot hold 'search_pipeline', 'routing' from" in result.summary()
+
+
+@pytest.mark.parametrize("to", ["trec", "quepid", "workbench"])
+def test_only_its_own_unchanged_file_is_replaced(to, save):
+    with pytest.raises(InputError, match="not written by `relgauge export`"):
+        relgauge.export("labels", LABELS, to=to, out=save("query,item_id,label\nhat,a,5\n", "human.csv"))
+    for labels in (LABELS, LABELS.head(2)):
+        relgauge.export("labels", labels, to=to, out="out.txt")
+    assert not list(Path().glob("*before*"))
+    save(edited := Path("out.txt").read_text().replace("007", "008"), "out.txt")
+    relgauge.export("labels", LABELS, to=to, out="out.txt")
+    assert Path("out-before-1.txt").read_text() == edited
+
+
 def test_a_runs_labels():
     relgauge.compare(ARM, ARM.with_columns(rank=3 - pl.col("rank")), labels=LABELS, out="run")
     relgauge.export("labels", "run", to="quepid", out="ratings.csv", out_scale="1-5")

@@ -1,1 +1,1 @@
-"""Replaying queries against a search engine, to get an arm."""
+"""Working with search engines: replaying queries to get an arm, and writing files for their evaluation tools."""

@@ -5,6 +5,7 @@ import json
 import os
 import tomllib
 from collections.abc import Mapping
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qs
@@ -13,6 +14,7 @@ import httpx
 
 from relgauge.common.errors import InputError
 from relgauge.engines.hits import HitReader
+from relgauge.engines.presets import ALIASES, PRESETS, complete_request
 from relgauge.engines.secrets import Secrets
 from relgauge.engines.template import OTHER_TOOLS_QUERY, SLOT, Row, filled
 from relgauge.tables.formats.encoding import decode
@@ -21,7 +23,6 @@ from relgauge.tables.shapes import listed
 
 type EngineFile = str | os.PathLike[str] | Mapping[str, Any]
 
-_DIALECTS = {"opensearch": "opensearch", "elasticsearch": "opensearch", "solr": "solr", "json": "json"}
 _REQUEST = {"url": str, "method": str, "params": dict, "headers": dict, "body": dict | list}
 _LOGIN = {"username": str, "password": str}
 _ANSWER = {"hits": str, "id": str, "fields": dict}
@@ -32,12 +33,14 @@ class Engine:
     def __init__(self, file: EngineFile, k: int) -> None:
         self.name = "the engine's settings" if isinstance(file, Mapping) else str(file)
         settings = _checked(_load(file, self.name), self.name)
-        self.k, self.dialect = k, _DIALECTS[settings["engine"]]
+        self.k, self.dialect = k, ALIASES.get(settings["engine"], settings["engine"])
         self.verify: bool | str = settings.get("verify", True)
         self._template = _request_template(settings, self.dialect)
 
         slots = list(SLOT.finditer(json.dumps(self._template, ensure_ascii=False)))
         self.fields = sorted({slot["field"] for slot in slots} - {None, "k"})
+        in_url = {slot["field"] for slot in SLOT.finditer(self._template["url"])}
+        self.url_fields = [name for name in self.fields if name in in_url - {"query"}]
         if "query" not in self.fields:
             raise InputError(f"{self.name} never uses the query. Write {{{{query}}}} where its text goes")
         self.secrets = Secrets({slot["variable"] for slot in slots} - {None}, self.name)
@@ -49,8 +52,13 @@ class Engine:
         self.secrets.add([*credentials, example.url.password, settings.get("password", "")])
         self.host = self.secrets.out_of_message(example.url.netloc.decode())
 
-    def parts(self, row: Row) -> dict[str, Any]:
-        return filled(self._template, {**row, "k": str(self.k)}, self.dialect)
+    def parts(self, row: Row) -> Any:
+        parts = filled(self._template, {**row, "k": str(self.k)}, self.dialect)
+        if self.dialect == "algolia" and "body" in parts:
+            for search in parts["body"].get("requests", [parts["body"]]):
+                if isinstance(search.get("params"), dict):
+                    search["params"] = str(httpx.QueryParams(search["params"])).replace("+", "%20")
+        return parts
 
     def request(self, row: Row) -> httpx.Request:
         parts = self.parts(row)
@@ -102,19 +110,22 @@ def _checked(settings: dict[str, Any], name: str) -> dict[str, Any]:
     if wrong := [key for key, value in settings.items() if not isinstance(value, _KEYS[key])]:
         raise InputError(f"{name}: {wrong[0]} cannot be a {type(settings[wrong[0]]).__name__}")
     settings["engine"] = settings.get("engine", "").lower()
-    if settings["engine"] not in _DIALECTS or "url" not in settings:
-        raise InputError(f"{name} needs a url, and engine = one of {listed(_DIALECTS)}")
+    if settings["engine"] not in PRESETS | ALIASES or "url" not in settings:
+        raise InputError(f"{name} needs a url, and engine = one of {listed(PRESETS | ALIASES)}")
+    if settings["engine"] != "json":
+        body, batch = settings.get("body", {}), getattr(PRESETS.get(settings["engine"]), "batch", None)
+        searches = body.get(batch, [body]) if isinstance(body, dict) else None
+        if not (isinstance(searches, list) and searches and all(isinstance(search, dict) for search in searches)):
+            raise InputError(f"{name}: body must be a JSON object with a search in it")
+        if len(searches) > 1 and not ("federation" in body or body.get("union") or "hits" in settings):
+            raise InputError(f'{name} sends several searches at once. Keep one, or add hits = "results[0].hits"')
     return settings
 
 
 def _request_template(settings: dict[str, Any], dialect: str) -> dict[str, Any]:
-    template = {key: settings[key] for key in (*_REQUEST, *_LOGIN) if key in settings}
+    template = {key: deepcopy(settings[key]) for key in (*_REQUEST, *_LOGIN) if key in settings}
     # The URL's own parameters need the same escapes as the others.
     template["url"], _, pairs = settings["url"].partition("?")
     template["params"] = parse_qs(pairs, keep_blank_values=True) | settings.get("params", {})
-    if dialect == "solr":
-        template["params"] |= {"rows": "{{k}}", "wt": "json"}
-    elif dialect == "opensearch" and not template["url"].rstrip("/").endswith("/template"):
-        template["params"].pop("size", None)
-        template["body"] = dict(template.get("body", {})) | {"size": "{{k}}"}
+    complete_request(template, dialect)
     return template

@@ -3,41 +3,41 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import jmespath
 
 from relgauge.common.errors import InputError
+from relgauge.engines.failures import SearchError, refuse_partial
+from relgauge.engines.presets import PRESETS
 from relgauge.engines.template import SLOT
 from relgauge.tables.formats.records import is_text
-from relgauge.tables.shapes import listed
+from relgauge.tables.shapes import listed, quoted
 
-_SHARD_IS_AWAY = "no_shard_available|shard_state|node_(closed|disconnected|not_connected)|rejected|circuit_breaking"
-_PATHS = {"opensearch": ("hits.hits", "_id"), "solr": ("response.docs", "id"), "json": (None, "id")}
-
-
-@dataclass
-class Failure(Exception):
-    """`busy` passes with time, `flaky` is worth a few tries, `final` would only recur, and `fatal` ends the job."""
-
-    cause: str
-    kind: Literal["busy", "flaky", "final", "fatal"]
+_DOCUMENT_KEYS = ("_source", "document", "fields")  # where a hit keeps the document, apart from what the search added
+_ABOUT_THE_MATCH = re.compile(r"(?i)highlight(s|ing|ed)?|snippets?|formatted|inner_hits|explanation|matched_?\w+")
+_MARKED_WORD = re.compile(r"</(em|mark|hi|b|strong)>")
+_VESPA_ID = re.compile(r"(id:[^:]*:[^:]+):(?:[ng]=[^:]*)?:(.+)", re.DOTALL)
+_ENVELOPE_KEYS = {"_index", "relevance", "text_match", "highlight", "highlights"}
 
 
 @dataclass(frozen=True)
 class Hit:
     item_id: str
     fields: dict[str, str]  # a list of texts is one JSON text, as in a CSV cell
+    index: str | None = None  # if the id is unique only within it
+    content: int = 0  # a hash that tells two documents from two copies of one
 
 
 class HitReader:
     def __init__(self, settings: Mapping[str, Any], dialect: str, file: str) -> None:
-        self._dialect = dialect
-        hits, identifier = _PATHS[dialect]
-        if not (hits := settings.get("hits", hits)):
+        self._dialect, self._file, preset = dialect, file, PRESETS[dialect]
+        self._hits, self._id = settings.get("hits", preset.hits), settings.get("id", preset.id)
+        if not self._hits:
             raise InputError(f'{file} must say where the answer keeps its hits, as in hits = "data.results"')
-        self._hits, self._id = hits, settings.get("id", identifier)
+        self._unwraps_batch = bool(preset.batch) and "hits" not in settings
         self._fields: dict[str, str] | None = settings.get("fields")
         paths = [self._hits, self._id]
         for place in map(str, (self._fields or {}).values()):
@@ -46,36 +46,77 @@ class HitReader:
             self._paths = {path: jmespath.compile(path) for path in paths}
         except (ValueError, TypeError) as error:
             raise InputError(f"{file} has a path that is not JMESPath: {str(error).splitlines()[0]}") from None
+        self._parents = [jmespath.compile("@")]  # every object on the way to the hits may say that they are partial
+        for dot in re.finditer(r"\.", self._hits):
+            with suppress(ValueError):
+                self._parents.append(jmespath.compile(self._hits[: dot.start()]))
 
     def hits(self, answer: Any, k: int, *, with_fields: bool) -> list[Hit]:
-        if isinstance(answer, dict):
-            _refuse_partial(answer)
+        if self._unwraps_batch and isinstance(answer, dict) and isinstance(answer.get("results"), list):
+            answer = next(iter(answer["results"]), None)
         try:
+            parents = [parent for path in self._parents if isinstance(parent := path.search(answer), dict)]
+            for parent in parents:
+                refuse_partial(parent)
             found = self._paths[self._hits].search(answer)
+            # Vespa leaves `children` out when nothing matches, and lists groups among them.
+            if (root := parents[-1] if parents else {}).get("id") == "toplevel":
+                documents = [hit for hit in found or () if not (isinstance(hit, dict) and "children" in hit)]
+                matches = jmespath.search("fields.totalCount", root)
+                found = documents if documents or matches == 0 else None
             if not isinstance(found, list):
                 keys = f" Its keys are {listed(answer)}" if isinstance(answer, dict) else ""
-                raise Failure(f"the answer has no list of hits at {self._hits!r}.{keys}", "final")
+                raise SearchError(f"the answer has no list of hits at {self._hits!r}.{keys}")
             return [self._hit(hit, with_fields) for hit in found[:k]]
         except jmespath.exceptions.JMESPathError as error:
-            raise Failure(str(error), "final") from None
+            raise SearchError(str(error)) from None
 
     def _hit(self, hit: Any, with_fields: bool) -> Hit:
         if not isinstance(hit, dict):  # a list of ids
             hit = {self._id: hit}
-        document = {**hit.get("_source", {}), **hit.get("fields", {})} if self._dialect == "opensearch" else hit
-        hit = document | hit
-        identifier = self._paths[self._id].search(hit)
-        if isinstance(identifier, list) and len(identifier) == 1:
-            identifier = identifier[0]
-        if not isinstance(identifier, str | int) or not str(identifier).strip():
-            raise Failure(f"a hit has no id at {self._id!r}. Its keys are {listed(hit)}", "final")
+        parts = [hit[key] for key in _DOCUMENT_KEYS if isinstance(hit.get(key), dict)]
+        stored = {name: value for part in parts for name, value in part.items()}
+        # In Solr, Meilisearch and Algolia the hit is the document, and such keys are its own.
+        passed_on = self._dialect == "json" and stored and _ENVELOPE_KEYS & hit.keys()
+        wrapped = passed_on or self._dialect in ("opensearch", "vespa", "typesense")
+        document, hit = (stored if wrapped else hit), stored | hit
+        identifier, index = self._identity(hit)
+        content = hash(json.dumps(document or index, sort_keys=True)) if index else 0
         if not with_fields:
-            return Hit(str(identifier), {})
+            return Hit(identifier, {}, index, content)
         if self._fields is None:
             values = dict(_texts(document))
         else:
             values = {name: self._value(place, hit) for name, place in self._fields.items()}
-        return Hit(str(identifier), {name: cell for name, value in values.items() if (cell := _cell(value))})
+        cells = {name: cell for name, value in values.items() if (cell := _cell(value))}
+        if self._dialect == "vespa":
+            cells = {name: re.sub(r"</?hi>|<sep ?/>", "", cell) for name, cell in cells.items()}
+        return Hit(identifier, cells, index, content)
+
+    def _identity(self, hit: dict[str, Any]) -> tuple[str, str | None]:
+        """The item's id, and its index if the id is the engine's own, which another index may use too."""
+        identifier = self._paths[self._id].search(hit)
+        if isinstance(identifier, list) and len(identifier) == 1:
+            identifier = identifier[0]
+        if not isinstance(identifier, str | int) or not str(identifier).strip():
+            raise SearchError(f"a hit has no id at {self._id!r}. Its keys are {listed(hit)}")
+        if self._id == PRESETS["vespa"].id:
+            if not (parts := _VESPA_ID.fullmatch(str(identifier))):
+                raise SearchError('a hit has no documentid. Select it, or name the id, as in id = "fields.sku"')
+            return parts[2], parts[1]
+        if self._id not in ("_id", "id", "document.id"):
+            return str(identifier), None
+        index = hit.get("_index") or (hit.get("collection") if "document" in hit else None)
+        index = index or (hit["_federation"].get("indexUid") if isinstance(hit.get("_federation"), dict) else None)
+        return str(identifier), str(index) if index else None
+
+    def shared_id_error(self, one: Hit, other: Hit) -> InputError:
+        index = {"meilisearch": "_federation.indexUid", "typesense": "collection"}.get(self._dialect, "_index")
+        both = "documentid" if self._dialect == "vespa" else f"join(':', [{index}, to_string({self._id})])"
+        return InputError(
+            f"the id {quoted(one.item_id)} names two documents, in {listed([one.index, other.index])}. In "
+            f'{self._file}, set `id` to a field that is unique among all of them, or write id = "{both}"'
+        )
 
     def _value(self, place: str, hit: Any) -> Any:
         if place in self._paths:
@@ -85,42 +126,18 @@ class HitReader:
 
 
 def _texts(document: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The document's own text. Highlights hold the query's words, and would make any item look relevant."""
     for name, value in document.items():
+        # A shop's own `highlights` are plain bullet points.
+        marked = isinstance(value, dict) or name.startswith("matched") or _MARKED_WORD.search(str(value))
+        if name.startswith(("_", "@search.")) or (_ABOUT_THE_MATCH.fullmatch(name) and marked):
+            continue
         if isinstance(value, dict):
             yield from _texts(value, f"{prefix}{name}.")
-        elif is_text(value) and not name.startswith("_"):
+        elif is_text(value) and name not in ("sddocname", "documentid"):
             yield prefix + name, value
 
 
 def _cell(value: Any) -> str:
     members = [str(member) for member in (value if isinstance(value, list) else [value]) if member is not None]
     return json.dumps(members, ensure_ascii=False) if len(members) > 1 else "".join(members)
-
-
-def _refuse_partial(answer: dict[str, Any]) -> None:
-    """Engines answer 200 with whatever they found in time, or on the shards that were up."""
-    shards, header = (
-        part if isinstance(part := answer.get(key), dict) else {} for key in ("_shards", "responseHeader")
-    )
-    if errors := answer.get("error") or answer.get("errors"):
-        raise Failure(f"the answer holds an error: {reason(errors)}", "flaky")
-    if answer.get("timed_out") or header.get("partialResults"):
-        raise Failure("the engine ran out of time, and its results are partial", "flaky")
-    if shards.get("total") == 0:
-        raise Failure("the url names no index that exists", "final")
-    if shards.get("successful") != shards.get("total"):
-        why = f": {reason(shards['failures'])}" if shards.get("failures") else ""
-        passing = not why or re.search(_SHARD_IS_AWAY, json.dumps(shards["failures"]))
-        cause = f"only {shards.get('successful')} of {shards.get('total')} shards answered{why}"
-        raise Failure(cause, "busy" if passing else "flaky")
-
-
-def reason(error: Any) -> str:
-    """The sentence in an error's body, wherever the engine keeps it."""
-    if isinstance(error, list) and error:
-        return reason(error[0])
-    if isinstance(error, dict):
-        for key in ("root_cause", "error", "errors", "reason", "msg", "message", "detail"):
-            if error.get(key):
-                return reason(error[key])
-    return error if isinstance(error, str) else json.dumps(error)

@@ -18,6 +18,13 @@ SLOT = re.compile(
     r"\{\{\s*(?P<field>[^{}|\"]+?)\s*(?:\|\s*(?P<filter>\w+)\s*)?\}\}|\$\{(?P<variable>[A-Z_][A-Z0-9_]*)\}"
 )
 OTHER_TOOLS_QUERY = re.compile(r"%SearchText%|#\$query##")  # the Workbench's and Quepid's
+# The parameters that are written in an engine's own language.
+_EXPRESSIONS = {
+    "vespa": ("yql",),
+    "typesense": ("filter_by", "sort_by"),
+    "meilisearch": ("filter",),
+    "algolia": ("filters",),
+}
 
 
 def lucene(text: str) -> str:
@@ -77,6 +84,8 @@ def _syntax(dialect: str, keys: Keys, before: str, slot: str) -> Escape:
     """The escape for the language that the engine reads at this place."""
     if dialect == "json" or keys[0] not in ("params", "body"):
         return str
+    if dialect in _EXPRESSIONS:
+        return _in_expression(dialect, before, slot) if keys[-1] in _EXPRESSIONS[dialect] else str
     if dialect == "solr":
         if re.search(r"\{![^}]*$", SLOT.sub("", before)):
             raise InputError(f"{slot} stands inside Solr's {{!...}}. Give it a parameter of its own, and write v=$name")
@@ -87,3 +96,20 @@ def _syntax(dialect: str, keys: Keys, before: str, slot: str) -> Escape:
     if keys == ("params", "q") or (key == "query" and parent.endswith("query_string")):
         return _query_string
     return _pattern if {"wildcard", "regexp"} & {*keys} else str
+
+
+def _in_expression(dialect: str, before: str, slot: str) -> Escape:
+    """Between quotes, a value's own quotes are escaped. Outside them, only a single word is safe."""
+    strings = r"`[^`]*`" if dialect == "typesense" else r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
+    opened = re.search("`" if dialect == "typesense" else "[\"']", re.sub(strings, "", SLOT.sub("", before)))
+    if opened and opened[0] == "`":
+        return lambda text: text.replace("`", " ")  # Typesense has no escape for it
+    if opened:
+        return lambda text: re.sub(rf"[\\{opened[0]}]", r"\\\g<0>", text)
+
+    def one_word(text: str) -> str:
+        if not re.fullmatch(r"[\w.-]+", text):
+            raise InputError(f"{slot} stands in a query language with no quotes around it, and is not one word")
+        return text
+
+    return one_word
