@@ -7,6 +7,7 @@ import io
 import lzma
 import os
 import threading
+import time
 import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -17,7 +18,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from relgauge import InputError
+from relgauge import InputError, ServiceUnavailable
+from relgauge.common import http
+from relgauge.tables import local_copies
 from relgauge.tables.arms import read_arm
 from relgauge.tables.items import read_items
 from relgauge.tables.logs import read_log
@@ -96,15 +99,25 @@ class Bucket(BaseHTTPRequestHandler):
             body = f"<ListBucketResult>{entries}</ListBucketResult>".encode()
         else:
             body = objects.get(url.path.removeprefix("/bucket/"))
-        self.send_response(404 if body is None else 200)
+        if self.server.refusal:
+            self.send_response(self.server.refusal)
+        elif body and "range" in self.headers:
+            start, end = map(int, self.headers["range"].removeprefix("bytes=").split("-"))
+            self.send_response(206)
+            self.send_header("Content-Range", f"bytes {start}-{end}/{len(body)}")
+            body = body[start : end + 1]
+        else:
+            self.send_response(404 if body is None else 200)
         self.send_header("Content-Length", str(len(body or b"")))
-        self.send_header("ETag", str(hash(body)))
+        self.send_header("ETag", str(hash(objects.get(url.path.removeprefix("/bucket/")))))
         self.send_header("Last-Modified", "Sun, 01 Mar 2026 00:00:00 GMT")
         self.end_headers()
         return body or b""
 
     def do_GET(self):
-        self.wfile.write(self.do_HEAD())
+        body = self.do_HEAD()
+        time.sleep(len(body) * self.server.seconds_a_byte)
+        self.wfile.write(body)
 
     def log_message(self, *_):
         pass
@@ -114,6 +127,7 @@ class Bucket(BaseHTTPRequestHandler):
 def bucket(monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Bucket) as server:
         server.url = f"http://127.0.0.1:{server.server_port}"
+        server.refusal, server.seconds_a_byte = None, 0
         server.objects = {"log/a.csv.gz": gzip.compress(LOG), "log/b.csv": LOG, "log-old/c.csv": LOG}
         for name in [name for name in os.environ if name.startswith("AWS_")]:
             monkeypatch.delenv(name)
@@ -132,6 +146,26 @@ def bucket(monkeypatch):
 @pytest.mark.parametrize(("key", "count"), [("log/a.csv.gz", 2), ("log", 4), ("log/", 4), ("log/*.csv", 2), ("", 6)])
 def test_object_storage(bucket, key, count):
     assert read_log(f"s3://bucket/{key}").rows() == [("hat", count)]
+
+
+def test_a_download_may_take_longer_than_any_one_request(bucket, monkeypatch):
+    monkeypatch.setenv("AWS_TIMEOUT", "1s")
+    monkeypatch.setattr(local_copies, "PATIENCE_SECONDS", 1)
+    monkeypatch.setattr(local_copies, "PIECE_BYTES", 2)
+    bucket.seconds_a_byte = 1.5 / len(LOG)
+    assert read_log("s3://bucket/log/b.csv").rows() == [("hat", 2)]
+
+
+@pytest.mark.parametrize("status", [403, 503])
+def test_an_outage_is_not_blamed_on_the_credentials(bucket, status, monkeypatch):
+    monkeypatch.setattr(local_copies, "PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(http, "FIRST_PAUSE", 0.01)
+    bucket.refusal = status
+    for url in (f"{bucket.url}/bucket/log/b.csv", "s3://bucket/log/b.csv"):
+        with pytest.raises(InputError, match=str(status)) as raised:
+            read_log(url)
+        assert isinstance(raised.value, ServiceUnavailable) == (status == 503)
+    assert ("Credentials" in str(raised.value)) == (status == 403)
 
 
 def test_a_remote_file_that_changes_is_read_again(bucket):

@@ -103,16 +103,19 @@ def _refuse_merged(frame: pl.DataFrame, table: Table) -> None:
     if not table.others or "" in table.renames.get("search_id", ()) or frame[ROW].is_duplicated().any():
         return
     repeats = frame.filter(pl.struct("list", "item_id").is_duplicated()).drop_nulls("item_id")
-    copies = repeats.select(ROW, "query", "list", "item_id").join(
-        table.collect(table.rows.select(ROW, *table.others)), ROW
-    )
-    for other in table.others:
-        table.refuse(
-            copies,
-            pl.col(other).n_unique().over("list", "item_id") > 1,
-            f"query {{query}} has item {{item_id}} twice, under different {other!r}. If that column tells lists "
-            f"apart, use --columns search_id={other} (or market=, or arm=); if not, --columns search_id=",
-        )
+    repeats = repeats.select(ROW, "query", "list", "item_id").sort("list", "item_id", maintain_order=True)
+    same_pair = repeats.select(~pl.struct("list", "item_id").is_first_distinct()).to_series()
+    rows = table.collect(table.rows.select(ROW, *table.others)).unique(ROW, keep="first")
+    others = repeats.select(ROW).join(rows, ROW, how="left", maintain_order="left")
+    for other in others.drop(ROW):
+        if (differs := same_pair & other.ne_missing(other.shift())).any():
+            table.refuse(
+                repeats,
+                differs,
+                f"query {{query}} has item {{item_id}} twice, under different {other.name!r}. If that column tells "
+                f"lists apart, use --columns search_id={other.name} (or market=, or arm=); if not, "
+                "--columns search_id=",
+            )
 
 
 def _numbered(frame: pl.DataFrame, keys: list[str]) -> pl.DataFrame:

@@ -12,7 +12,7 @@ from relgauge.common.errors import InputError
 from relgauge.common.text import Fields, notice
 from relgauge.tables.ids import loose_spelling, refuse_lookalike_ids, saved_as_floats
 from relgauge.tables.item_text import TITLES, is_measurement, text_columns, without_markup
-from relgauge.tables.parsed import ROW
+from relgauge.tables.parsed import MAX_TEXT_COLUMNS, ROW
 from relgauge.tables.shapes import ITEMS, listed, plain, quoted
 from relgauge.tables.source import Source, folder_of, is_url
 from relgauge.tables.table import Table, open_table
@@ -133,11 +133,12 @@ def _with_image_column(table: Table) -> Table:
         raise InputError(f"{table.name} holds pictures as bytes in {stored[0]!r}. Save them as files, and give paths")
     if table.has("image"):
         return table
-    samples = (
-        head[name] if head[name].count() else table.collect(table.rows.select(name).drop_nulls().head(100)).to_series()
-        for name in table.others
-    )
-    firsts = (values.list.first() if values.dtype == pl.List else values for values in samples)
+    types = (pl.String, pl.List(pl.String))
+    samples = [values for values in head[table.others] if values.dtype in types]
+    if head.height == 100 and (unseen := [values.name for values in samples if not values.count()]):
+        later = table.rows.select(pl.col(unseen).drop_nulls().head(100).implode())
+        samples += [values.explode() for values in table.collect(later)]
+    firsts = (values.list.first() if values.dtype == pl.List else values for values in samples if values.count())
     found = [
         values.name
         for values in firsts
@@ -171,7 +172,13 @@ def fields_json(items: pl.DataFrame) -> pl.Series:
 def item_columns(frame: pl.DataFrame, table: Table, folder: str, *, measurements: bool = False) -> list[pl.Series]:
     """The image, if the table has that column, and each text column that has any text."""
     texts = []
-    for column in text_columns(table):
+    filled = [column for column in text_columns(table) if frame[column].count()]
+    if len(filled) > MAX_TEXT_COLUMNS:
+        raise InputError(
+            f"{table.name} has {len(filled):,} columns of text, more than the limit of {MAX_TEXT_COLUMNS}. "
+            "Choose those that a judge should read with --columns text=NAME,NAME"
+        )
+    for column in filled:
         values = without_markup(_lists_or_text(frame, table, column))
         if not (plain(column) in TITLES or "text" in table.renames or (measurements and is_measurement(column))):
             values = _words_only(values)
@@ -194,7 +201,7 @@ def _lists_or_text(frame: pl.DataFrame, table: Table, column: str) -> pl.Series:
         values = values.cast(pl.List(pl.String))
     else:
         values = as_text(values, table)
-    refuse_long(frame.with_columns(values), table, column)
+    refuse_long(pl.DataFrame([frame[ROW], values]), table, column)
     if values.dtype == pl.String and values.str.contains(r"""^\[\s*["'\]]""").any():
         cells = [cell and (members if (members := listed_in(cell)) is not None else [cell]) for cell in values]
         values = pl.Series(column, cells, pl.List(pl.String))

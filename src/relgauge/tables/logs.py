@@ -8,6 +8,7 @@ import polars as pl
 from polars.io.plugins import register_io_source
 
 from relgauge.common.errors import InputError
+from relgauge.tables.formats.analytics import without_placeholders
 from relgauge.tables.local_copies import scratch_folder
 from relgauge.tables.numbers import with_numbers
 from relgauge.tables.parsed import ROW
@@ -38,7 +39,7 @@ def read_log(source: Source, *, columns: Sequence[str] = ()) -> pl.DataFrame:
         tidied = pl.any_horizontal(frame[key].ne_missing(stored[key].cast(pl.String)) for key in keys)
         met = frame["query"].is_in(frame.filter(tidied)["query"].implode())
         frame = pl.concat([frame.filter(~met).select(*keys, count="copies"), _summed(frame.filter(met), keys)])
-    frame = frame.filter(pl.col("count") > 0)
+    frame = without_placeholders(frame.filter(pl.col("count") > 0), table.name)
     if frame.is_empty():
         raise InputError(f"{table.name} has no searches")
     return frame

@@ -13,6 +13,7 @@ FORMULA = r"^('*[=+\-@\t\r\uff1d\uff0b\uff0d\uff20])"
 """A cell that a spreadsheet would run. CSV is written with an apostrophe before it, and read without."""
 
 MAX_COLUMNS = 16_384  # as in Excel
+MAX_TEXT_COLUMNS = 500  # that a judge would read, or that name segments
 MAX_KEY_BYTES = 10_000  # a query, an id or a market
 MAX_FIELD_BYTES = 1_000_000  # any other cell
 MAX_JSON_DEPTH = 64

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 import polars as pl
 
 from relgauge.common.errors import InputError
+from relgauge.tables.formats.analytics import without_placeholders
 from relgauge.tables.numbers import with_numbers
-from relgauge.tables.parsed import ROW
+from relgauge.tables.parsed import MAX_TEXT_COLUMNS, ROW
 from relgauge.tables.shapes import QUERIES, REQUESTS, SAMPLE, SEGMENTS, listed, plain
 from relgauge.tables.source import Source
 from relgauge.tables.table import Table, open_table
@@ -54,7 +55,10 @@ def read_sample(source: Source, *, columns: Sequence[str] = ()) -> pl.DataFrame:
 
 
 def _with_dimensions(frame: pl.DataFrame, table: Table) -> tuple[pl.DataFrame, list[str]]:
-    dimensions = [values for column in table.others if (values := as_text(frame[column], table)).count()]
+    filled = [column for column in table.others if frame[column].count()]
+    if len(filled) > MAX_TEXT_COLUMNS:
+        raise InputError(f"{table.name} has more columns of segments than the limit of {MAX_TEXT_COLUMNS}")
+    dimensions = [values for column in filled if (values := as_text(frame[column], table)).count()]
     return frame.with_columns(dimensions), [values.name for values in dimensions]
 
 
@@ -70,5 +74,5 @@ def read_requests(source: Source, fields: Iterable[str] = (), *, columns: Sequen
             raise InputError(f"the engine's file uses {{{{{field}}}}}, but {table.name} has only {found}")
         wanted[field] = known[plain(field)]
     frame = with_keys(table.collect(table.rows.select(ROW, **wanted)), table, *table.theirs)
-    frame = flattened(with_queries(frame, table).drop(ROW))
+    frame = flattened(with_queries(without_placeholders(frame, table.name), table).drop(ROW))
     return frame.with_columns(as_text(frame[field], table).fill_null("") for field in wanted.keys() - table.theirs)

@@ -115,8 +115,8 @@ def candidates(header: Iterable[str], shape: Shape, renames: Renames) -> dict[st
     found: dict[str, list[str]] = {}
     for ours in shape.columns:
         asked = renames.get(ours, ())
-        exact = [name for name in spelled if name and name in asked]
-        loose = [name for name, key in spelled.items() if key and key in map(plain, asked)]
+        exact = [name for name in spelled if name and name in asked] if asked else []
+        loose = [name for name, key in spelled.items() if key and key in map(plain, asked)] if asked else []
         if exact or loose:
             found[ours] = exact or loose
     for ours, tiers in shape.columns.items():
@@ -145,7 +145,7 @@ def match(header: Sequence[str], shape: Shape, renames: Renames, table: str) -> 
             )
         # One option serves all of a command's tables, so a name that this one lacks is an error only if it is a slip.
         for theirs in () if names else renames.get(ours, ()):
-            if close := difflib.get_close_matches(theirs, header, 1, 0.8):
+            if theirs and (close := difflib.get_close_matches(theirs, header, 1, 0.8)):
                 raise InputError(f"{table} has no column {theirs!r} for --columns {ours}. Did you mean {close[0]!r}?")
     return {ours: found[ours][0] for ours in shape.columns if ours in found}
 

@@ -61,7 +61,8 @@ def best_header(cells: Sequence[Sequence[str | None]], shape: Shape, renames: Re
         header = Header(row, place + 1, shape.required.keys() <= found.keys(), len(found), separator)
         if best.complete:
             # A title such as "Search terms" is narrower than the table, or stands apart from it.
-            table_width = min(widths[place], median_high([width for width in widths[place:] if width]))
+            below = [width for width in widths[place + 1 :] if width] or [widths[place]]
+            table_width = min(widths[place], median_high(below))
             set_apart = not widths[place - 1] and header.known > best.known
             if not (set_apart or widths[best.lines - 1] < table_width):
                 continue

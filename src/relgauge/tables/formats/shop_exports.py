@@ -11,6 +11,7 @@ from relgauge.tables.shapes import ITEMS, Renames, Shape, candidates, plain
 _GROUPS = ("handle", "urlhandle", "producthandle", "itemgroupid", "groupid", "productid")  # variants share the value
 _PARENTS = ("parent", "parentid", "parentsku")  # a variant names its product's row
 _OF_THE_VARIANT = re.compile(r"variant.*|.*(sku|barcode|gtin|colou?r|size)|(option|attribute)\dvalues?")
+_KIND_OF_ROW = r"^(simple|variable|variation|grouped|external)(, *\w+)*$"  # in WooCommerce's Type column
 _SHOPIFY_NAMES = {"vendor": "brand", "imagesrc": "image", "productimageurl": "image"}
 
 
@@ -37,7 +38,11 @@ def reshape(parsed: Parsed, shape: Shape, renames: Renames, name: str) -> Parsed
         return replace(parsed, rows=_shopify(parsed.rows, header, group, shared, item_id, renames))
     titles = [column for column in shared if plain(column) in ("title", "name", "producttitle", "productname")]
     if parent and any(key == "type" or key.endswith("sku") for key in header):
-        return replace(parsed, rows=_from_parents(parsed.rows, header, parent, shared, market))
+        rows = _from_parents(parsed.rows, header, parent, shared, market)
+        if header.get("type") in shared:
+            kind = pl.col(header["type"])
+            rows = rows.with_columns(pl.when(~kind.str.contains(_KIND_OF_ROW)).then(kind))
+        return replace(parsed, rows=rows)
     if group and group != item_id and titles:
         # Only a row with no title is a bare variant. Others are complete, and their empty cells are meant.
         bare = pl.col(titles[0]).is_null() & pl.col(group).is_not_null()
