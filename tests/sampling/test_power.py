@@ -15,7 +15,7 @@ SEGMENTS = (
 
 
 def test_size_and_mde_are_each_others_inverse():
-    run = relgauge.compare(CONTROL, TREATMENT, items=catalogue(LABELS), judge=judge(), k=10, out="run")
+    run = relgauge.compare(CONTROL, TREATMENT, items=catalogue(LABELS), judge=judge(), k=10, judge_error=0, out="run")
     fourfold = relgauge.power("run", size=2400, rate=10, human_price=0.5, machine_price=3.6)
     assert (fourfold.mde, fourfold.labels) == pytest.approx((run.mde / 2, 4 * run.pairs))
     assert fourfold.minutes == pytest.approx(fourfold.labels / 600)
@@ -45,7 +45,7 @@ def test_a_logs_run_predicts_the_error_and_the_labels_of_a_sample():
     relgauge.compare(CONTROL, TREATMENT, labels=LABELS, k=10, log=log, out="run")
     plan = relgauge.power("run", size=1000)
     drawn = relgauge.compare(CONTROL, TREATMENT, labels=LABELS, k=10, sample=relgauge.sample(log, size=1000).table)
-    assert (plan.labels, plan.sensitivity[-1].mde) == pytest.approx((drawn.labels_used, drawn.mde), rel=0.12)
+    assert (plan.labels, plan.mde) == pytest.approx((drawn.labels_used, drawn.mde), rel=0.12)
 
 
 def test_budgeted_and_unchanged_runs():
@@ -63,3 +63,21 @@ def test_a_sparse_change_needs_a_sample_that_meets_it():
     for options in ({"mde": "1e-200%"}, {"rate": float("nan")}, {"human_price": float("inf")}):
         with pytest.raises(InputError):
             relgauge.power(run, **options)
+
+
+@pytest.mark.parametrize(
+    ("cause", "options"),
+    [
+        ("judge_error", {"judged": LABELS}),
+        ("label_noise", {"labels": LABELS, "log": SEGMENTS.select("query", count=pl.int_range(600, 0, -1) ** 2)}),
+        ("unmeasured", {"labels": LABELS.filter(pl.int_range(pl.len()) % 30 > 0)}),
+    ],
+)
+def test_power_does_not_promise_what_more_queries_cannot_give(cause, options):
+    run = relgauge.compare(CONTROL, TREATMENT, k=10, out="run", **options)
+    assert relgauge.power(run, size=run.draws).mde == pytest.approx(run.mde)
+    plan = relgauge.power(run, mde="0.25%")
+    assert (plan.limit.cause, plan.mde) == (cause, pytest.approx(1.1 * plan.limit.mde, rel=0.01))
+    assert 0.0025 < plan.limit.mde < relgauge.power(run, size=10**9).mde
+    assert plan.summary().startswith("No number of queries can detect a lift of 0.25%")
+    assert relgauge.power(run, mde=2 * plan.limit.mde).mde <= 2 * plan.limit.mde

@@ -1,7 +1,6 @@
 """How many queries, labels and minutes a wanted sensitivity takes, going by an earlier run."""
 
 import math
-from bisect import bisect_left
 from dataclasses import fields
 from pathlib import Path
 from typing import Annotated
@@ -17,14 +16,13 @@ from relgauge.sampling.interests import INTERESTS_HELP, TOPICS_HELP, Interests
 from relgauge.sampling.planning import candidate_dimensions, design_effects, labels_for, sensitivity
 from relgauge.sampling.power import distinct_cost, false_positive_rate
 from relgauge.sampling.results import Cost, Power
+from relgauge.sampling.sizes import MAX_DRAWS, SizeCurve
 from relgauge.stats.arrays import sum_by
 from relgauge.stats.budget import exact_budget
 from relgauge.stats.design import Design
 from relgauge.tables.source import Source
 
-_DEFAULT_MDE = 0.0025
-_MIN_DRAWS = 30  # below this the normal approximation behind an MDE is poor
-_MAX_DRAWS = 10**12
+_DEFAULT_MDE = "0.25%"
 _AA_TRIALS, _AA_LARGEST = 1000, 5000
 
 
@@ -49,59 +47,41 @@ def power(
     if not (all(0 <= number < math.inf for number in prices_and_rates) and all(prices_and_rates[2:])):
         raise InputError("rates must be above 0, and prices 0 or more")
     opened, seed = open_run(run), options.whole(seed, "--seed", 0)
-    result, graded, experiment = opened.result, opened.graded, opened.experiment
-    if not result["mde"] or not result["se"]:
-        why = "the changes do not vary" if result["control"] != 0 else "the control scores 0"
-        raise InputError(f"in {opened.folder} {why}, so it says nothing of the size that other runs need")
+    graded, experiment = opened.graded, opened.experiment
     rows = ~graded.rankings.absent[experiment.design.query]
     design = Design(*(getattr(experiment.design, field.name)[rows] for field in fields(Design)))
-    drawn, alpha = int(design.repeats.sum()), 1 - result["confidence"]
-    found = graded.effect(alpha)
-    if graded.draw is not None and experiment.weighting == "log":
-        raise InputError(
-            f"{opened.folder} spent a budget on a whole log, so its labels limit it and not its searches. "
-            "`compare --mde` spends what a lift needs; to plan a sample, use a run with --sample or with no budget"
-        )
+    curve = SizeCurve.of(opened, int(design.repeats.sum()))
+    wanted = options.fraction(_DEFAULT_MDE if mde is None else mde, "--mde") if size is None else None
+    size = curve.useful_size(wanted) if wanted else options.whole(size, "--size", 2, MAX_DRAWS)
 
-    def mde_at(draws: int) -> float:
-        return found.estimate.scaled(draws / drawn).detectable(alpha) / found.control
-
-    if size is None:
-        wanted = _DEFAULT_MDE if mde is None else options.fraction(mde, "--mde")
-        size = bisect_left(range(_MAX_DRAWS + 1), True, _MIN_DRAWS, key=lambda draws: mde_at(draws) <= wanted)
-        if size > _MAX_DRAWS:
-            raise InputError(f"--mde {mde} would take more than {_MAX_DRAWS:,} draws")
-    ratio = options.whole(size, "--size", 2, _MAX_DRAWS) / drawn
-    times = sum_by(design.query, design.repeats, experiment.queries.height)
+    ratio, times = size / curve.drawn, sum_by(design.query, design.repeats, experiment.queries.height)
     labels, moved = (labels_for(opened, pairs, times, ratio) for pairs in (None, graded.rankings.moved_pairs))
-    rate = rate or opened.rate
-    hours = labels / rate / 3600 if rate else None
-
+    hours = labels / rate / 3600 if (rate := rate or opened.rate) else None
     delta, level = graded.measures.delta.point.value, graded.measures.level.point.value
-    budgeted = graded.draw is not None  # then a query's own values are mostly noise
-    dimensions = (
-        {}
-        if budgeted
-        else candidate_dimensions(opened, segments, Interests.choose(interests, topics, columns), seed, columns)
-    )
-    dimensions = {name: stratum[rows] for name, stratum in dimensions.items()}
+    budgeted, dimensions = graded.draw is not None, {}
+    if not budgeted:  # with a budget, a query's own values are mostly noise
+        found = candidate_dimensions(opened, segments, Interests.choose(interests, topics, columns), seed, columns)
+        dimensions = {name: stratum[rows] for name, stratum in found.items()}
     aa_size = min(size, _AA_LARGEST)
     return Power(
         size=size,
-        mde=mde_at(size),
+        mde=curve.mde(size),
+        wanted_mde=wanted,
+        limit=curve.limit(wanted),
         queries=round(distinct_cost((times > 0).astype(float), times, ratio)),
         labels=labels,
         exact_budget=None if budgeted else min(exact_budget(moved), labels),
         minutes=None if hours is None else 60 * hours,
         budgeted=budgeted,
-        run_size=drawn,
-        run_mde=result["mde"],
-        sensitivity=[] if budgeted else sensitivity(design, dimensions, level, delta, result["control"], size),
+        run_size=curve.drawn,
+        run_mde=opened.result["mde"],
+        sensitivity=[] if budgeted else sensitivity(design, dimensions, level, delta, curve.found.control, size),
         design_effects=design_effects(design, dimensions, level, delta),
         costs=[
             Cost("people", labels, human_price, labels * human_price, 24 * labels / human_rate),
             *([Cost("judge", labels, hours * machine_price / labels, hours * machine_price, hours)] if hours else []),
         ],
+        before_allowances="label_error" not in opened.result,
         aa_size=aa_size,
         aa_trials=_AA_TRIALS,
         aa_false_alarms=false_positive_rate(design, delta, aa_size, _AA_TRIALS, np.random.default_rng(seed)),

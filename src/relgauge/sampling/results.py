@@ -5,13 +5,19 @@ from typing import Any
 
 import polars as pl
 
-from relgauge.common.numbers import counted, duration, percent
+from relgauge.common.numbers import counted, duration, percent, setting
 from relgauge.common.result import Result
 from relgauge.common.text import paragraph, table
 from relgauge.sampling.strata import MIN_STRATUM_DRAWS
 
 _STRATA_SHOWN = 40
 _MAX_FALSE_POSITIVES = 0.065  # over 1,000 trials, a true rate of 5% seldom shows more than this
+_CAUSES = {
+    "judge_error": "the allowance for the judge's systematic error. A --validation can shrink that, and "
+    "`relgauge audit` replaces it with people's labels.",
+    "label_noise": "noise in the labels of frequent queries. Several raters for those would reduce it.",
+    "unmeasured": "missing labels and absent queries. Fill them in, or see --unlabelled and --absent.",
+}
 
 
 @dataclass(frozen=True)
@@ -103,10 +109,21 @@ class Cost:
     hours: float
 
 
+@dataclass(frozen=True)
+class Limit:
+    """The minimum detectable effect that remains with any number of draws."""
+
+    mde: float
+    cause: str  # the largest part of it: judge_error, label_noise or unmeasured
+    size_without: int | None  # the draws for the wanted effect, if sampling were the only error
+
+
 @dataclass(frozen=True, repr=False)
 class Power(Result):
     size: int  # draws
-    mde: float
+    mde: float  # at that size; above `wanted_mde` if no size reaches that
+    wanted_mde: float | None  # None with --size
+    limit: Limit | None
     queries: int  # distinct ones
     labels: int
     exact_budget: int | None  # the --budget that gives the same delta
@@ -117,14 +134,15 @@ class Power(Result):
     sensitivity: list[Sensitivity]
     design_effects: list[DesignEffect]
     costs: list[Cost]
+    before_allowances: bool  # the run is from version 0.2, which did not allow for errors in labels
     aa_size: int
     aa_trials: int
     aa_false_alarms: float
 
     def summary(self) -> str:
-        parts = [paragraph(self._answer())]
+        parts = [paragraph(text) for text in (self._unreachable(), self._answer(), self._limit()) if text]
         if self.sensitivity:
-            parts.append(f"Sensitivity\n{self._sensitivity()}")
+            parts.append(f"Sensitivity, for sampling error alone\n{self._sensitivity()}")
         if self.design_effects:
             parts.append(f"Variance with strata, as a share of that without (the design effect)\n{self._designs()}")
         rows = [
@@ -142,6 +160,25 @@ class Power(Result):
             )
         )
         return "\n\n".join(parts)
+
+    def _unreachable(self) -> str:
+        if not (self.wanted_mde and self.mde > self.wanted_mde):
+            return ""
+        return f"No number of queries can detect a lift of {setting(self.wanted_mde)} with these labels."
+
+    def _limit(self) -> str:
+        if self.before_allowances:
+            return "This run did not allow for errors in its labels, as new runs do. Run `compare` again to see those."
+        if not (limit := self.limit):
+            return ""
+        text = (
+            f"However many queries you draw, the minimum detectable effect stays above {percent(limit.mde)}, mostly "
+            f"because of {_CAUSES[limit.cause]}"
+        )
+        if self.wanted_mde and limit.size_without:
+            wanted = setting(self.wanted_mde)
+            text += f" With an exact label for every pair, {limit.size_without:,} draws would detect {wanted}."
+        return text
 
     def _answer(self) -> str:
         time = f", or {duration(60 * self.minutes)} of the judge" if self.minutes else " (give --rate for the time)"
