@@ -123,8 +123,10 @@ def query_set(folder: Path) -> str | None:
     if (recorded := _read_record(folder).get("query_set")) or not (file := folder / "state/queries.parquet").exists():
         return recorded
     table = pl.read_parquet(file, glob=False)
-    names = ["query_id" if "query_id" in table else "query", *["market"] * ("market" in table)]  # ids, with --queries
-    return hashlib.sha256(table[names].unique().sort(names).write_csv(include_header=False).encode()).hexdigest()
+    queries = table["query_id" if "query_id" in table else "query"]  # with --queries, `query` is the text of an id
+    if "market" in table:
+        queries += "\t" + table["market"].fill_null("")
+    return hashlib.sha256(json.dumps(queries.unique().sort().to_list()).encode()).hexdigest()
 
 
 def read_whole[T](folder: Path, read: Callable[[Path], T]) -> T:
