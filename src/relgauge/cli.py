@@ -10,15 +10,13 @@ from argparse import SUPPRESS
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import relgauge
 from relgauge.common.errors import GateFailed, InputError, ServiceUnavailable
 from relgauge.common.result import Result
+from relgauge.common.signatures import Group, Option, options_of
 from relgauge.common.text import tell
-
-if TYPE_CHECKING:
-    from relgauge.jobs.options import Option
 
 BAD_INPUT = 2
 GATE_FAILED = 3
@@ -57,7 +55,7 @@ def parse(words: Sequence[str]) -> tuple[str, dict[str, Any]]:
     """The command's name, and the arguments that were given."""
     command = _program_parser().parse_args(words[:1]).command
     job = getattr(relgauge, command)
-    parser, options = _command_parser(command, job), _options(job)
+    parser, options = _command_parser(command, job), options_of(job)
     given = vars(parser.parse_intermixed_args(words[1:]))
     if options and not options[0].keyword and not given[options[0].name]:
         # As in `compare --labels labels.csv a.csv b.csv`, a list took the command's own files too.
@@ -132,21 +130,13 @@ def _program_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _options(job: Callable[..., Result]) -> list[Option]:
-    from relgauge.jobs.options import options_of  # it imports Polars, which `relgauge --help` does not need
-
-    return options_of(job)
-
-
 def _command_parser(command: str, job: Callable[..., Result]) -> argparse.ArgumentParser:
-    from relgauge.jobs.options import Group
-
     parser = argparse.ArgumentParser(
         f"relgauge {command}", description=inspect.getdoc(job), argument_default=SUPPRESS, allow_abbrev=False
     )
     groups = {group: parser.add_argument_group(group) for group in Group}
     usage = ["%(prog)s"]
-    for option in _options(job):
+    for option in options_of(job):
         name, settings = option.name.upper(), _settings(option)
         if option.keyword:
             settings.setdefault("action", _Once)
@@ -186,7 +176,7 @@ def _settings(option: Option) -> dict[str, Any]:
 
 def _take_positionals(job: Callable[..., Result], given: dict[str, Any]) -> list[Any]:
     values: list[Any] = []
-    for option in _options(job):
+    for option in options_of(job):
         if not option.keyword:
             values += given.pop(option.name) if option.variadic else [given.pop(option.name)]
     return values

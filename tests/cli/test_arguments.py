@@ -1,5 +1,6 @@
 import io
 import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -54,6 +55,11 @@ def test_a_closed_pipe_keeps_the_status_and_a_full_disk_is_named(monkeypatch, ca
     monkeypatch.setattr(sys, "stdout", Path("/dev/full").open("w"))  # noqa: SIM115
     assert main(["store"]) == 2
     assert capsys.readouterr().err == "relgauge store: cannot print the result: No space left on device\n"
+
+
+def test_store_starts_without_a_table_library():
+    script = "import sys; from relgauge.cli import main; main(['store']); assert 'polars' not in sys.modules"
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_missing_files_are_named(capsys):

@@ -10,8 +10,8 @@ from experiments import shop
 import relgauge
 from relgauge import InputError
 from relgauge.cli import main
+from relgauge.common.signatures import options_of
 from relgauge.jobs import config
-from relgauge.jobs.options import options_of
 
 ARMS = ["team/control.csv", "team/treatment.csv"]
 

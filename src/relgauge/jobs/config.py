@@ -13,8 +13,8 @@ from typing import Any
 from relgauge.common.errors import InputError
 from relgauge.common.options import FROM_CONFIG
 from relgauge.common.result import Result
+from relgauge.common.signatures import Option, options_of
 from relgauge.common.text import collected_notices, notice
-from relgauge.jobs.options import Option, options_of, several
 
 FILE = "relgauge.toml"
 type Values = dict[str, Any]
@@ -171,7 +171,8 @@ def _unless_overruled(stated: Values, given: Values) -> Values:
 
 
 def _judges(values: Values) -> list[str]:
-    return [str(judge) for name in ("judge", "judged") for judge in several(values.get(name))]
+    named = [value for name in ("judge", "judged") if (value := values.get(name)) is not None]
+    return [str(judge) for value in named for judge in (value if isinstance(value, list | tuple) else [value])]
 
 
 def _located(value: Any, option: Option, file: Path) -> Any:
