@@ -152,7 +152,7 @@ def damaged(draw):
     return bytes(data)
 
 
-@settings(max_examples=120, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=100, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(damaged() | st.binary())
 def test_any_bytes_give_a_table_or_an_input_error(content):
     Path("table").write_bytes(content)

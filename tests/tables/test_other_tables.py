@@ -138,7 +138,7 @@ def test_columns_that_are_not_read_may_hold_anything():
 def test_a_fault_late_in_a_large_log_is_reported(save, monkeypatch):
     monkeypatch.setattr(detect, "STREAM_ABOVE_BYTES", 0)
     monkeypatch.setattr(logs, "STREAM_ABOVE_ROWS", 1)
-    monkeypatch.setattr("relgauge.tables.formats.delimited.BLOCK_CHARACTERS", 4000)
+    monkeypatch.setattr("relgauge.tables.formats.delimited.BLOCK_BYTES", 4000)
     with pytest.raises(InputError, match="line 100002: 3 cells"):
         read_log(save("query,count\n" + "a,1\n" * 100_000 + "red, blue,3\n"))
 
@@ -266,7 +266,7 @@ def test_grades_that_were_set_in_the_explorer_serve_only_for_training(save):
     file = save("query,item_id,label,set_in_explorer\nq,a,5,\nq,b,2,TRUE\n")
     with pytest.raises(InputError, match="row 3: this grade was set in the explorer"):
         read_labels(file)
-    assert read_labels(file, for_training=True).rows() == [("q", "a", 5), ("q", "b", 2)]
+    assert read_labels(file, for_training=True).rows() == [("q", "a", 5, False), ("q", "b", 2, True)]
 
 
 def test_measurements_are_read_on_request():

@@ -184,7 +184,7 @@ cells = st.text(st.sampled_from('ab ,;|\t\n"\\#é'), min_size=1).map(str.strip).
 def test_any_text_survives_whether_the_file_is_small_or_large(titles, separator, large, save, monkeypatch):
     assume(separator != "\t" or not any("\t" in title and "\n" in title for title in titles))  # as in the test of tabs
     monkeypatch.setattr(detect, "STREAM_ABOVE_BYTES", 0 if large else 10**9)
-    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 7)
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 7)
     file = save(written([("item_id", "title"), *enumerate(titles)], delimiter=separator))
     assert all_items(file)["title"].to_list() == titles
 

@@ -17,7 +17,7 @@ from relgauge.engines.hits import HitReader
 from relgauge.engines.presets import ALIASES, PRESETS, complete_request
 from relgauge.engines.secrets import Secrets
 from relgauge.engines.template import OTHER_TOOLS_QUERY, SLOT, Row, filled
-from relgauge.tables.formats.encoding import decode
+from relgauge.tables.formats.encoding import as_utf8
 from relgauge.tables.formats.json_files import parse_json
 from relgauge.tables.shapes import listed
 
@@ -89,7 +89,7 @@ def _load(file: EngineFile, name: str) -> Any:
     elif not Path(file).expanduser().is_file():
         raise InputError("--engine names no file. It takes a TOML file with the engine's url and request")
     else:
-        text = decode(Path(file).expanduser().read_bytes(), name)
+        text = as_utf8(Path(file).expanduser().read_bytes(), name).decode(errors="replace")
     text = OTHER_TOOLS_QUERY.sub("{{query}}", text)
     if text.lstrip().startswith("{"):
         return parse_json(text, name)

@@ -40,7 +40,8 @@ def export(
     if what == "arm" and to != "trec":
         raise InputError("an arm can be written only as a TREC run: use --to trec")
     if what == "labels" and is_file(source) and Path(str(source), "state", "run.json").exists():
-        source, scale = Path(str(source), "labels.csv"), scale or "1-5"
+        source = Path(str(source), "labels.csv")
+        scale = "1-5" if scale is None or options.is_from_config("scale") else scale
     path = claim_output(out, "export", source, queries, engine, starts=FILE_STARTS[to]).path
 
     exporter, read_scale, written_scale = Exporter(to), None, None

@@ -19,6 +19,10 @@ from relgauge.tables.values import as_text, with_keys, with_queries
 
 _ENOUGH_TO_SHOW_THE_SCALE = 50  # so many labels with no 5 among them are probably on another scale
 _WRITTEN_SCALE = r"^-?[\d.]+ ?(to|-) ?-?[\d.]+$|^[^,]*\pL[^,]*(,[^,]*\pL[^,]*)+$"  # "0 to 3" or "bad,fair,good"
+_SET_IN_EXPLORER = (
+    "this grade was set in the explorer. Such pairs were chosen for disagreement, with the judge's grade in sight, "
+    "so they would bias a verdict, a validation or an audit. Only `relgauge train` takes them"
+)
 PROBABILITIES = [f"p{grade}" for grade in range(1, 6)]
 AS_JUDGED = "as_judged"  # a trained judge's level, as a number from 1 to 5. Its label is the nearest grade
 
@@ -63,6 +67,7 @@ def read_labels(
     """query, [market], item_id, label, [rater], then any item columns. One row a rating.
 
     A judge's table, which is known by its columns p1 to p5, also keeps those and any score, as_judged and reason.
+    `for_training` accepts grades that were set in the explorer, and keeps their Boolean column set_in_explorer.
     """
     return read_labels_and_scale(source, scale, columns=columns, for_training=for_training)[0]
 
@@ -79,8 +84,11 @@ def read_labels_and_scale(
     table = open_table(source, LABELS, columns)
     keys = table.present("query", "market", "item_id")
     frame = with_keys(table.collect(table.rows), table, *keys, *table.present("rater"))
-    if not for_training:
-        _refuse_overrides(frame, table)
+    if markers := [name for name in table.others if name == "set_in_explorer"]:
+        marked = as_text(frame[markers[0]], table).str.to_lowercase().is_in(["true", "1", "yes"]).fill_null(False)
+        frame = frame.with_columns(marked)
+        if not for_training:
+            table.refuse(frame, marked, _SET_IN_EXPLORER)
     stated = stated_scale(frame, table, scale) or expected
     scale = stated or GRADES
     frame = with_queries(with_numeric_labels(frame, table, scale), table, "label").drop_nulls("label")
@@ -91,7 +99,7 @@ def read_labels_and_scale(
     else:
         frame = _with_negatives_as_zero(frame, table, scale)
         check_peoples_labels(frame, table, stated)
-    ours = frame.select(*keys, "label", *table.present("rater"), *judges_own)
+    ours = frame.select(*keys, "label", *table.present("rater"), *judges_own, *(markers if for_training else ()))
     return ours.hstack(item_columns(frame, table, folder_of(source))), scale
 
 
@@ -106,16 +114,6 @@ def check_peoples_labels(frame: pl.DataFrame, table: Table, stated: Scale | None
     _check_scale(frame, table, stated or GRADES)
     if not stated:
         _check_assumed_scale(frame, table)
-
-
-def _refuse_overrides(frame: pl.DataFrame, table: Table) -> None:
-    if "set_in_explorer" in table.others:
-        table.refuse(
-            frame,
-            as_text(frame["set_in_explorer"], table).str.to_lowercase().is_in(["true", "1", "yes"]),
-            "this grade was set in the explorer. Such pairs were chosen for disagreement, with the judge's grade in "
-            "sight, so they would bias a verdict, a validation or an audit. Only `relgauge train` takes them",
-        )
 
 
 def stated_scale(frame: pl.DataFrame, table: Table, option: Scale | str | None) -> Scale | None:

@@ -28,7 +28,7 @@ class Parsed:
     hits_optional: bool = False  # a row with no list was logged without it, and is not an empty result
 
 
-def first_line(text: str) -> str:
+def first_line(data: bytes) -> str:
     """The first line that is neither blank nor a # comment, cut to a length that patterns can search quickly."""
-    line = re.search(r"(?m)^[^\S\n]*+([^#\s].{0,2000})", text)
-    return line[1].rstrip() if line else ""
+    line = re.search(rb"(?m)^[^\S\n]*+([^#\s].{0,2000})", data)
+    return line[1].decode(errors="replace").rstrip() if line else ""

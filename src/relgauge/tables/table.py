@@ -54,6 +54,8 @@ def _shown(value: object) -> str:
 def reading(name: str) -> Iterator[None]:
     try:
         yield
+    except UnicodeError:  # a file that is cut short, or one so large that it is read in blocks
+        raise InputError(f"{name} is not all UTF-8. Save it as UTF-8") from None
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         raise InputError(f"{name} could not be read: {str(error).partition('\n')[0][:200]}") from error
 

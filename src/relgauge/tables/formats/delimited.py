@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
@@ -18,12 +19,12 @@ from relgauge.tables.formats.header import Header
 from relgauge.tables.parsed import MAX_FIELD_BYTES, ROW, Parsed
 from relgauge.tables.source import Part
 
-BLOCK_CHARACTERS = 4 << 20
+BLOCK_BYTES = 4 << 20
 _TOTAL = re.compile(r"(?i)\s*((grand )?total(s|e|es)?|sum|summe|gesamt\w*|totaal|итого|合計|合计|总计)\b.{0,20}")
 
 
-def read_cells(text: str, header: Header, name: str) -> Parsed:
-    body = "".join(text.split("\n", header.lines)[header.lines :])
+def read_cells(data: bytes, header: Header, name: str) -> Parsed:
+    body = b"".join(data.split(b"\n", header.lines)[header.lines :])
     return under_header(_cells(body, header, name, header.lines + 1), header)
 
 
@@ -38,8 +39,8 @@ def scan_cells(part: Part, header: Header) -> Parsed:
         columns: list[str] | None, predicate: pl.Expr | None, most: int | None, _: Any
     ) -> Iterator[pl.DataFrame]:
         row, left = header.lines + 1, math.inf if most is None else most
-        for text in _blocks(part, header.lines):
-            cells = _cells(text, header, part.name, row)
+        for block in _blocks(part, header.lines):
+            cells = _cells(block, header, part.name, row)
             numbered = _numbered(cells, row).head(int(min(left, cells.height)))
             yield numbered.filter(True if predicate is None else predicate)[columns or numbered.columns]
             row, left = row + cells.height, left - numbered.height
@@ -50,19 +51,17 @@ def scan_cells(part: Part, header: Header) -> Parsed:
     return Parsed(register_io_source(blocks, schema=schema), "cells")
 
 
-def _blocks(part: Part, skipped: int) -> Iterator[str]:
-    try:
-        with part.path.open(encoding="utf-8-sig", newline="\n") as file:
-            list(islice(file, skipped))
-            while text := file.read(BLOCK_CHARACTERS) + file.readline():
-                # A line break between quotes does not end a row.
-                rest, quotes = io.StringIO(), text.count('"')
-                while quotes % 2 and rest.tell() <= MAX_FIELD_BYTES and (line := file.readline()):
-                    rest.write(line)
-                    quotes += line.count('"')
-                yield text + rest.getvalue()
-    except UnicodeDecodeError:
-        raise InputError(f"{part.name} is not UTF-8, which a file this large must be") from None
+def _blocks(part: Part, skipped: int) -> Iterator[bytes]:
+    with part.path.open("rb") as file:
+        if not list(islice(file, skipped)) and file.read(3) != BOM_UTF8:
+            file.seek(0)
+        while block := file.read(BLOCK_BYTES) + file.readline():
+            # A line break between quotes does not end a row.
+            rest, quotes = io.BytesIO(), block.count(b'"')
+            while quotes % 2 and rest.tell() <= MAX_FIELD_BYTES and (line := file.readline()):
+                rest.write(line)
+                quotes += line.count(b'"')
+            yield block + rest.getvalue()
 
 
 def _numbered(cells: pl.DataFrame, first: int) -> pl.DataFrame:
@@ -71,27 +70,27 @@ def _numbered(cells: pl.DataFrame, first: int) -> pl.DataFrame:
     return cells.with_row_index(ROW, first).filter(cells.width < 2 or again.ne_missing(True))
 
 
-def _cells(body: str, header: Header, name: str, first: int) -> pl.DataFrame:
-    if header.separator in ",;" or '"' not in body:
-        return _parse(body, header, name, first, quoted='"' in body)
+def _cells(body: bytes, header: Header, name: str, first: int) -> pl.DataFrame:
+    if header.separator in ",;" or b'"' not in body:
+        return _parse(body, header, name, first, quoted=b'"' in body)
     # Databases write tab-separated text with no quoting, so there a quote may be part of the query.
     with suppress(InputError):
         cells = _parse(body, header, name, first, quoted=True)
         # One query's opening quote and another's inch mark would swallow the rows between them.
-        spans_lines = cells.width > 1 and cells.height <= body.count("\n", 0, -1)
+        spans_lines = cells.width > 1 and cells.height <= body.count(b"\n", 0, -1)
         if not (spans_lines and _is_regular(body, header, quoted=False)):
             return cells
     notice(f"{name} is not quoted as a CSV file is, so its quotes are read as part of the text.")
     return _parse(body, header, name, first, quoted=False)
 
 
-def _parse(body: str, header: Header, name: str, first: int, *, quoted: bool) -> pl.DataFrame:
+def _parse(body: bytes, header: Header, name: str, first: int, *, quoted: bool) -> pl.DataFrame:
     """Polars is fast, but guesses at stray quotes and short rows. Those files go to Python's strict parser."""
     schema = dict.fromkeys(header.names, pl.String)
     if not quoted or _is_regular(body, header, quoted=True):
         with suppress(pl.exceptions.PolarsError, OSError):
             cells = pl.read_csv(
-                body.encode(),
+                body,
                 has_header=False,
                 separator=header.separator,
                 quote_char='"' if quoted else None,
@@ -103,19 +102,22 @@ def _parse(body: str, header: Header, name: str, first: int, *, quoted: bool) ->
     return pl.DataFrame(_split(body, header, name, first, quoted), schema=schema, orient="row")
 
 
-def _is_regular(body: str, header: Header, *, quoted: bool) -> bool:
+def _is_regular(body: bytes, header: Header, *, quoted: bool) -> bool:
     """Whether every row is blank, or has the header's width and proper quotes."""
     mark = f"\\x{ord(header.separator):02x}"
     cell = rf'(?:[^"\n{mark}]*|"(?:[^"]|"")*")' if quoted else rf"[^\n{mark}]*"
     row = rf"(?:{cell}(?:{mark}{cell}){{{len(header.names) - 1}}})?\r?"
-    return len(header.names) <= 200 and pl.Series([body]).str.contains(rf"\A(?:{row}\n)*{row}\z").item()
+    return (
+        len(header.names) <= 200
+        and pl.Series([body]).cast(pl.String, strict=False).str.contains(rf"\A(?:{row}\n)*{row}\z").item()
+    )
 
 
-def _split(body: str, header: Header, name: str, first: int, quoted: bool) -> list[list[str | None]]:
+def _split(body: bytes, header: Header, name: str, first: int, quoted: bool) -> list[list[str | None]]:
     width, named = len(header.names), sum(bool(name.strip()) for name in header.names)
     csv.field_size_limit(max(csv.field_size_limit(), MAX_FIELD_BYTES))
     reader = csv.reader(
-        io.StringIO(body, newline=""),
+        io.StringIO(body.decode(), newline=""),
         delimiter=header.separator,
         skipinitialspace=True,
         strict=True,

@@ -1,6 +1,7 @@
 """Finding a file's format from its content, since pipes have no extension and exports often have the wrong one."""
 
 import re
+from codecs import BOM_UTF8
 from dataclasses import replace
 
 import polars as pl
@@ -22,7 +23,7 @@ from relgauge.tables.formats import (
     workbench,
     workbook,
 )
-from relgauge.tables.formats.encoding import decode
+from relgauge.tables.formats.encoding import as_utf8
 from relgauge.tables.formats.header import Header, find_header
 from relgauge.tables.parsed import MAX_COLUMNS, ROW, Parsed
 from relgauge.tables.shapes import ITEMS, LOG, QUERIES, REQUESTS, Renames, Shape
@@ -30,7 +31,7 @@ from relgauge.tables.source import Part
 
 # Each reader returns None for a file that is not in its format.
 HEADERLESS_TEXT = (ranklib.read_text, trec.read_text)
-"""(text, shape, file name) to a `Parsed`."""
+"""(UTF-8 bytes, shape, file name) to a `Parsed`."""
 
 JSON_DOCUMENTS = (quepid.read_json, workbench.read_json, rank_eval.read_json, rre.read_json, label_studio.read_json)
 """(parsed JSON, shape, file name) to `Records`."""
@@ -63,29 +64,29 @@ def _parse_text(part: Part, shape: Shape, renames: Renames) -> Parsed:
     """A log or a catalogue that is large is left on disk, and must be UTF-8. Anything else is parsed now."""
     streamed = shape.streams and part.path.stat().st_size > STREAM_ABOVE_BYTES
     with part.path.open("rb") as file:
-        text = file.read(_HEAD_BYTES).decode("utf-8-sig", "replace") if streamed else decode(file.read(), part.name)
-    if "\n" not in text[:_HEAD_BYTES] and not streamed:
-        text = text.replace("\r", "\n")
-    if text.startswith("```") and not streamed:  # copied from a chat or a README
-        text = re.sub(r"(?m)^```.*", "", text)
-    head = text[:_HEAD_BYTES]
+        data = file.read(_HEAD_BYTES).removeprefix(BOM_UTF8) if streamed else as_utf8(file.read(), part.name)
+    if b"\n" not in data[:_HEAD_BYTES] and not streamed:
+        data = data.replace(b"\r", b"\n")
+    if data.startswith(b"```") and not streamed:  # copied from a chat or a README
+        data = re.sub(rb"(?m)^```.*", b"", data)
+    head = data[:_HEAD_BYTES].decode(errors="replace")
     if not head.strip():
         raise InputError(f"{part.name} is empty")
     if _JSON_START.match(head):
-        return json_files.read_json(part, text, shape, renames, JSON_DOCUMENTS, streamed=streamed)
+        return json_files.read_json(part, data, shape, renames, JSON_DOCUMENTS, streamed=streamed)
     header = find_header(head, shape, renames, part.name)
     if not header.complete and not streamed:
         for read in HEADERLESS_TEXT:
-            if parsed := read(text, shape, part.name):
+            if parsed := read(data, shape, part.name):
                 return parsed
     if not header.complete and shape in (QUERIES, REQUESTS, ITEMS) and _ID_AND_TEXT.match(head):
         header = Header(["id", "text"], lines=0, separator="\t")
     is_list = shape in (LOG, REQUESTS) and part.path.suffix.lower() == ".txt" and "\t" not in head
     if is_list and not (header.complete and (header.lines == 1 or header.known > 1)):
-        return Parsed(pl.scan_lines(part.path if streamed else text.encode(), name="query", glob=False))
+        return Parsed(pl.scan_lines(part.path if streamed else data, name="query", glob=False))
     if header.lines and not header.known:  # with no header, a complaint about the rows would hide the cause
-        text, streamed = "", False
-    return delimited.scan_cells(part, header) if streamed else delimited.read_cells(text, header, part.name)
+        data, streamed = b"", False
+    return delimited.scan_cells(part, header) if streamed else delimited.read_cells(data, header, part.name)
 
 
 def flat_table(parsed: Parsed, shape: Shape, renames: Renames, name: str) -> Parsed:

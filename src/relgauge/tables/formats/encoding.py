@@ -1,4 +1,4 @@
-"""Bytes to text."""
+"""Text in any encoding to UTF-8."""
 
 import re
 
@@ -11,21 +11,21 @@ _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "
 _LEGACY = ("iso-8859-1", "cp874", "cp932", "cp949", "gb18030", "big5", *(f"cp{page}" for page in range(1250, 1259)))
 
 
-def decode(data: bytes, name: str) -> str:
+def as_utf8(data: bytes, name: str) -> bytes:
     import chardet
 
-    detected = chardet.detect(
-        data, max_bytes=len(data) + 1, include_encodings=_UNICODE + _LEGACY, no_match_encoding=None
-    )
-    encoding = detected["encoding"] or "utf-8"
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        raise InputError(f"{name} is not text in one encoding. Save it as UTF-8") from None
-    if encoding.lower() not in _UNICODE and (example := re.search(r"\w{0,10}[^\0-\x7f]\w{0,10}", text)):
+    found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_UNICODE + _LEGACY, no_match_encoding=None)
+    encoding = (found["encoding"] or "").lower()
+    if not encoding:
+        raise InputError(f"{name} is not text, nor a table in a format that is known")
+    if encoding in ("ascii", "utf-8"):
+        return data
+    text = data.decode(encoding)
+    if encoding not in _UNICODE and (accent := re.search(r"[^\0-\x7f]", text)):
         # A stray byte in a UTF-8 file would otherwise garble every accent in it.
         in_ascii = len(data.decode("ascii", "ignore"))
         if len(data.decode(errors="ignore").encode()) - in_ascii >= 0.65 * (len(data) - in_ascii):
             raise InputError(f"{name} is UTF-8 only in part. Save it as UTF-8")
-        notice(f"{name} is not UTF-8, and was read as {encoding}: {quoted(example[0])}. If wrong, save it as UTF-8.")
-    return text
+        example = quoted(" ".join(text[max(accent.start() - 8, 0) : accent.end() + 16].split()))
+        notice(f"{name} is not UTF-8, and was read as {encoding}: {example}. If wrong, save it as UTF-8.")
+    return text.encode()

@@ -13,23 +13,23 @@ from relgauge.tables.parsed import MAX_JSON_DEPTH, Parsed
 from relgauge.tables.shapes import ITEMS, Renames, Shape, candidates
 from relgauge.tables.source import Part
 
-_TWO_RECORDS = re.compile(r"\s*\{[^\n]*\}\s*\n\s*\{")
+_TWO_RECORDS = re.compile(rb"\s*\{[^\n]*\}\s*\n\s*\{")
 
 
 def read_json(
     part: Part,
-    text: str,
+    data: bytes,
     shape: Shape,
     renames: Renames,
     readers: Sequence[Callable[[Any, Shape, str], Records | None]],
     *,
     streamed: bool,
 ) -> Parsed:
-    """`text` is the whole file, or only its start if it is `streamed`. `readers` know other tools' documents."""
-    if _TWO_RECORDS.match(text):
-        rows = _scan_lines(part) if streamed else _read_lines(text, part.name)
+    """`data` is the whole file, or only its start if it is `streamed`. `readers` know other tools' documents."""
+    if _TWO_RECORDS.match(data):
+        rows = _scan_lines(part) if streamed else _read_lines(data, part.name)
         return Parsed(_without_bulk_actions(rows, shape, renames))
-    document = parse_json(part.path.read_bytes() if streamed else text, part.name)
+    document = parse_json(part.path.read_bytes() if streamed else data, part.name)
     try:
         known = next(filter(None, (read(document, shape, part.name) for read in readers)), None)
         records = known or Records(_records(document, shape, renames))
@@ -64,11 +64,11 @@ def _may_be_deep(texts: Any) -> Any:
     return texts.str.count_matches("[", literal=True) + texts.str.count_matches("{", literal=True) > MAX_JSON_DEPTH
 
 
-def _read_lines(text: str, name: str) -> pl.LazyFrame:
-    lines = pl.Series([text]).str.split("\n").explode()
+def _read_lines(data: bytes, name: str) -> pl.LazyFrame:
+    lines = pl.read_lines(data).to_series()
     _refuse_deep(lines, name)
     try:
-        return scan_json_lines(text.encode(), name).collect().lazy()
+        return scan_json_lines(data, name).collect().lazy()
     except pl.exceptions.PolarsError:
         # Python's parser takes the NaN that Python writes, and says which line is broken.
         numbered = ((number, line) for number, line in enumerate(lines, 1) if line.strip())

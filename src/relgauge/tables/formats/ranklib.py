@@ -14,10 +14,10 @@ _JUDGMENT = (
 _QUERY = r"^\s*#\s*qid:\s*(?<id>[^\s:]+):\s*(?<text>.*?)(?:\*[\d.]+)?\s*$"  # *2 at the end is a weight
 
 
-def read_text(text: str, shape: Shape, name: str) -> Parsed | None:
-    if not re.match(r"[-+]?[\d.]+\s+qid:", first_line(text)):
+def read_text(data: bytes, shape: Shape, name: str) -> Parsed | None:
+    if not re.match(r"[-+]?[\d.]+\s+qid:", first_line(data)):
         return None
-    lines = pl.read_lines(text.encode()).with_row_index(ROW, 1)
+    lines = pl.read_lines(data).with_row_index(ROW, 1)
     line = pl.col("line")
     rows = lines.filter(line.str.contains(r"^\s*[^#\s]")).select(
         ROW, line.str.extract_groups(_JUDGMENT).struct.unnest()

@@ -26,21 +26,20 @@ _LAYOUTS: list[tuple[str, tuple[Shape, ...] | None, tuple[str, ...]]] = [
 ]
 
 
-def read_text(text: str, shape: Shape, name: str) -> Parsed | None:
-    first = " ".join(first_line(text).split())
+def read_text(data: bytes, shape: Shape, name: str) -> Parsed | None:
+    first = " ".join(first_line(data).split())
     fitting = (fields for line, shapes, fields in _LAYOUTS if shape in (shapes or [shape]) and _fits(first, line))
     if not (fields := next(fitting, None)):
         return None
-    spaced = text.replace("\t", " ")
+    spaced = data.replace(b"\t", b" ")
     frame = _split(spaced, fields)
     if frame["surplus"].count() or any(frame[field].has_nulls() for field in fields):
-        tidy = pl.Series([spaced]).str.replace_all(r"(?mR)^ *#.*|^ +| +$", "").str.replace_all(" {2,}", " ")
-        frame = _split(tidy.item(), fields).filter(pl.col("query").is_not_null())
+        tidy = pl.Series([spaced]).cast(pl.String).str.replace_all(r"(?mR)^ *#.*|^ +| +$", "")
+        frame = _split(tidy.str.replace_all(" {2,}", " ").item().encode(), fields).drop_nulls("query")
         surplus = pl.col("surplus").is_not_null()
         if fields == _RUN:
             # trec_eval ignores words after the tag. But a space in an id shifts the score into the tag's place.
-            shifted = pl.col("arm").str.contains(r"^[-+]?[\d.]") & (pl.col("arm").n_unique() > 1)
-            surplus &= shifted
+            surplus &= pl.col("arm").str.contains(r"^[-+]?[\d.]") & (pl.col("arm").n_unique() > 1)
         if (wrong := frame.filter(surplus | pl.col(fields[-1]).is_null())).height:
             raise InputError(
                 f"{name}, line {wrong[ROW][0]}: a TREC line has {len(fields)} fields "
@@ -57,9 +56,9 @@ def _fits(line: str, pattern: str) -> bool:
     return bool(re.fullmatch(pattern, line, re.IGNORECASE)) and not re.match(r"\S*[,;]\S* \S+ \S+$", line)
 
 
-def _split(text: str, fields: tuple[str, ...]) -> pl.DataFrame:
+def _split(data: bytes, fields: tuple[str, ...]) -> pl.DataFrame:
     lines = pl.scan_csv(
-        text.encode(),
+        data,
         has_header=False,
         separator=" ",
         quote_char=None,
