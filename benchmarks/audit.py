@@ -11,7 +11,7 @@ from worlds import assemble
 from relgauge.experiment.experiment import Experiment
 from relgauge.labelling.budget import Graded
 from relgauge.stats.budget import Draw, queue
-from relgauge.stats.correction import Audit
+from relgauge.stats.correction import Audit, audit_order
 from relgauge.stats.effect import Effect, effect
 from relgauge.stats.swaps import find_swaps
 
@@ -27,7 +27,7 @@ def corrected(
 ) -> dict[str, Effect]:
     rankings, shares = experiment.rankings, experiment.shares
     judged = Draw.everything(find_swaps(rankings))
-    audited = queue(judged, rankings, shares, rng).take(LABELS)
+    audited = audit_order(queue(judged, rankings, shares, rng)).take(LABELS)
     human = np.full(len(people), np.nan)
     human[audited.pairs()] = people[audited.pairs()]
     return {

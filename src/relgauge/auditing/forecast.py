@@ -7,10 +7,11 @@ import numpy as np
 
 from relgauge.auditing.correction import FIRST_LOOK, AuditAnalysis
 from relgauge.stats.forecast import Forecast, Spread
+from relgauge.stats.metric import LOWEST_SDCG
 
 # A judge that gives a few whole labels has not been calibrated. People's sDCG was this share of such LLMs' on TREC.
 _MOST_LEVELS, _UNCALIBRATED_SHARE = 11, 0.82
-_MAX_STRETCH = 2.0  # of the judge's lift, to guess people's
+_MAX_STRETCH = 2.0  # of the judge's delta, about the arms' mean, to guess people's
 _SEEN_WEIGHT = 0.4  # of the width so far against the model's: the width of one small audit varies by chance
 
 
@@ -40,8 +41,9 @@ class LiftForecast:
 
         if so_far.look.labels < FIRST_LOOK or np.isnan(audit.human).all():
             share = _UNCALIBRATED_SHARE if len(np.unique(graded.grades)) <= _MOST_LEVELS else 1.0
-            lift = (result["lift"] or 0) * min(spread.stretch, _MAX_STRETCH)
-            return with_levels(share * (result["control"] or 1), lift / share)
+            delta = result["delta"] * min(spread.stretch, _MAX_STRETCH)
+            control = max(share * ((result["control"] or 1) + result["delta"] / 2) - delta / 2, LOWEST_SDCG)
+            return with_levels(control, delta / control)
         found = replace(so_far.evidence, alpha_share=1.0).effect(alpha)
         model = with_levels(found.control, found.lift or 0)
         excess = model.width(so_far.look.labels) / ((found.lift_high - found.lift_low) / 2)

@@ -53,7 +53,11 @@ class Auditing(Result):
             )
         elif not self.sheet:
             parts.append("Nothing was drawn yet. Choose a size with --size.")
-        basis = "people's labels so far" if self.measured else "how far people usually are from a judge"
-        parts.append(f"Forecast of the lift's confidence interval, going by {basis}:")
+        parts.append(
+            "The forecast, going by people's labels so far:"
+            if self.measured
+            else "Before people have labelled, a forecast can be off by a third. Run `audit` again after the first 100 "
+            "labels for a better one."
+        )
         rows = [("Human labels", "Either way"), *((f"{row.size:,}", percent(row.width)) for row in self.widths)]
         return "\n\n".join([*map(paragraph, parts), table(rows, left=0)])

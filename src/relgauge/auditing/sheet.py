@@ -12,6 +12,7 @@ from relgauge.auditing.answers import read_answers, with_pair_ids
 from relgauge.auditing.plan import AuditPlan
 from relgauge.common.errors import InputError
 from relgauge.common.files import spare_name
+from relgauge.common.text import tell
 from relgauge.experiment.experiment import indices
 from relgauge.labelling.graders import as_grades, find_pairs
 from relgauge.stats.arrays import Floats, Indices, Mask, sum_by
@@ -53,6 +54,8 @@ def write_sheet(plan: AuditPlan) -> Path | None:
         items = items_for_pairs(plan.run.items, sheet, strict=False).drop(sheet.columns, strict=False)
         sheet = sheet.hstack([column for column in items if column.count()])
         sheet = sheet.with_columns(pl.col(pl.List(pl.String)).list.join("; "))
+    else:
+        tell(f"The run was made without --items, so {path} names the items but does not describe them.")
     if path.exists():
         sheet = _with_earlier_entries(sheet, path)
         earlier = spare_name(path)

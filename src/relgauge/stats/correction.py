@@ -9,7 +9,7 @@ import numpy as np
 from relgauge.stats.arrays import Floats, Mask, sum_by
 from relgauge.stats.budget import LEVEL_SHARE, Draw, PriorityOrder
 from relgauge.stats.effect import PASSING, Effect
-from relgauge.stats.forecast import AUDIT_LEVEL_SHARE, labels_needed  # noqa: F401
+from relgauge.stats.forecast import AUDIT_LEVEL_SHARE
 from relgauge.stats.label_error import LabelError, cautious_variance
 from relgauge.stats.measures import Bounded, ControlVariate, Measures, imputed_grades, measure_draw
 from relgauge.stats.metric import LOWEST_GRADE
