@@ -1,5 +1,6 @@
 """Measure judges against people's labels, and say whether each is fit to gate on."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
@@ -9,7 +10,7 @@ from relgauge.common.errors import GateFailed, InputError
 from relgauge.common.text import collected_notices
 from relgauge.jobs import options as opt
 from relgauge.jobs.options import Group
-from relgauge.judges.validation import FILE_NAME
+from relgauge.judges.validation import FILE_NAME, SCORE_SAMPLE
 from relgauge.labelling.options import JudgeOptions
 from relgauge.report.validation_page import validation_page
 from relgauge.stats.popularity import THIRDS, Cuts
@@ -76,7 +77,10 @@ def validate(
     scorer = Scorer(inputs.people, inputs.arms, inputs.segments, inputs.texts, use, seed)
     result = scorer.validate(judges, notices, *(str(each.path) if each else None for each in (page, json_file)))
     if json_file:
-        json_file.write_text(result.to_json() + "\n")
+        content = result.to_dict()
+        for entry, labels in zip(content["judges"], judges, strict=True):
+            entry[SCORE_SAMPLE] = labels.sample(inputs.people)
+        json_file.write_text(json.dumps(content, indent=2) + "\n")
     if page:
         page.write_text(validation_page(result, items, columns, headers))
     if gate and not result.passed:

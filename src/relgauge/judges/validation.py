@@ -6,11 +6,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 from typing import Any, Literal, get_args
 
+import polars as pl
+
 from relgauge.common.errors import InputError
 from relgauge.judges.protocol import JudgeSpec
 from relgauge.models.devices import Precision
 
 FILE_NAME = "validation.json"
+SCORE_SAMPLE = "score_sample"  # the key of some of a judge's scores, by which a table of its labels is recognised
+_SAME_MODEL_CORRELATION, _STANDARD_ERRORS = 0.9, 3.5
 Fitness = Literal["fit", "unknown", "not_fit"]
 
 
@@ -35,8 +39,10 @@ def model_id(judge: JudgeSpec) -> str:
     ).fingerprint
 
 
-def read_validation(path: str | Path, *, judge: JudgeSpec | None, table: str | None) -> Validation:
-    """The validation of the run's model, or else of the table of labels with this name."""
+def read_validation(
+    path: str | Path, *, judge: JudgeSpec | None, table: str | None, grades: pl.DataFrame | None = None
+) -> Validation:
+    """The validation of the run's model, or else of the table with this name and these query, item_id and score."""
     path = Path(path).expanduser()
     path = path / FILE_NAME if path.is_dir() else path
     try:
@@ -44,10 +50,12 @@ def read_validation(path: str | Path, *, judge: JudgeSpec | None, table: str | N
         if "judges" not in content:
             return _cached_by_0_2(content, path, judge)
         entries = content["judges"]
-        return _validation(_of_model(entries, judge, path) if judge else _of_table(entries, table or "", path))
+        if judge:
+            return _validation(_of_model(entries, judge, path))
+        return _validation(_of_table(entries, table or "", grades, path))
     except OSError as error:
         raise InputError(f"--validation {path} cannot be read: {error.strerror}") from None
-    except (ValueError, KeyError, TypeError, AttributeError):
+    except (ValueError, KeyError, TypeError, AttributeError, pl.exceptions.PolarsError):
         raise InputError(
             f"--validation takes the {FILE_NAME} that `relgauge validate --out FOLDER` writes, and {path} is not one"
         ) from None
@@ -65,8 +73,36 @@ def _of_model(entries: list[dict[str, Any]], judge: JudgeSpec, path: Path) -> di
     )
 
 
-def _of_table(entries: list[dict[str, Any]], table: str, path: Path) -> dict[str, Any]:
-    """A table that was validated on other queries has another name, so a file's only table serves any."""
+def _of_table(entries: list[dict[str, Any]], table: str, grades: pl.DataFrame | None, path: Path) -> dict[str, Any]:
+    """A table is recognised by its scores for the validated pairs. If it has none of them, only names are left."""
+    correlations = [_correlation(entry, grades) for entry in entries]
+    if (best := max(filter(None, correlations), default=0)) >= _SAME_MODEL_CORRELATION:
+        return entries[correlations.index(best)]
+    if None not in correlations:
+        raise InputError(
+            f"{path} validates {_names(entries)}, and {table} has other labels for the same pairs, so it is another "
+            "model's. Run `relgauge validate --judged` on this table"
+        )
+    return _by_name([entry for entry, r in zip(entries, correlations, strict=True) if r is None], table, path)
+
+
+def _correlation(entry: dict[str, Any], grades: pl.DataFrame | None) -> float | None:
+    """Of the entry's scores with the table's, or None if it could be chance.
+
+    Then they share too few pairs, or only ids, as two data sets do that both number their queries and items.
+    """
+    if grades is None or SCORE_SAMPLE not in entry:
+        return None
+    sample = pl.DataFrame(entry[SCORE_SAMPLE])
+    keys = [key for key in ("query", "market", "item_id") if key in sample.columns and key in grades.columns]
+    shared = grades.filter(pl.col("item_id").is_in(sample["item_id"].implode())).group_by(keys).agg(pl.mean("score"))
+    shared = shared.join(sample, on=keys)
+    correlation = shared.select(pl.corr("score", "score_right").fill_nan(0)).item() or 0
+    return correlation if abs(correlation) * shared.height**0.5 > _STANDARD_ERRORS else None
+
+
+def _by_name(entries: list[dict[str, Any]], table: str, path: Path) -> dict[str, Any]:
+    """A table that was validated on other queries may have another name, so a file's only table serves any."""
     tables = [entry for entry in entries if not entry.get("model") and entry["pairs_per_second"] is None]
     if not tables:
         raise InputError(

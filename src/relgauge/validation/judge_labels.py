@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from relgauge.labelling.labeller import Labeller
 
 TRAINED_ON = "the judge was trained on them"
+_SAMPLED_SCORES = 200
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,12 @@ class JudgeLabels:
     @property
     def known(self) -> Mask:
         return np.isfinite(self.label)
+
+    def sample(self, people: HumanLabels) -> dict[str, list]:
+        """Some evenly spaced pairs with their scores."""
+        rows = np.flatnonzero(self.known)
+        rows = rows[:: len(rows) // _SAMPLED_SCORES + 1]
+        return people.named_pairs[rows].with_columns(score=self.score[rows].round(3)).to_dict(as_series=False)
 
     def ratings(self, use: str) -> Ratings:
         return Ratings(self.score if use == "score" else self.label, self.level)
