@@ -14,6 +14,7 @@ from PIL import Image
 import relgauge
 from relgauge import InputError
 from relgauge.common import http
+from relgauge.common.errors import ServiceUnavailable
 from relgauge.common.files import home
 from relgauge.images import fetching
 from relgauge.images.decoding import decode
@@ -66,6 +67,7 @@ def test_exif_rotation_is_applied():
     assert np.argmax(upright.getpixel((16, 8))) == 0
 
 
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")  # pytest resets the module's filter
 def test_a_cut_or_huge_picture_is_a_problem():
     with pytest.raises(fetching.ImageProblem, match="damaged"):
         decode(saved(Image.effect_noise((64, 64), 50), "JPEG")[:900], 64)
@@ -151,7 +153,7 @@ def test_an_unchanged_image_is_downloaded_again_only_to_be_judged(serve):
 def test_a_dead_host_is_not_asked_for_every_image(serve):
     asked = []
     url = serve(lambda request: asked.append(request.path) or (500, {}, b"")).url
-    with pytest.raises(InputError, match="answered 500"):
+    with pytest.raises(ServiceUnavailable, match="answered 500"):
         labelled([f"{url}/{number}" for number in range(500)])
     assert len(set(asked)) <= 2 * fetching.CONNECTIONS
 

@@ -41,6 +41,11 @@ class ImageForbidden(ImageProblem):
 class Unreachable(ImageProblem):
     """The host failed to answer after several tries. A later run may succeed."""
 
+    SUFFIX = " (an outage, perhaps)"  # a table of labels keeps only a problem's text
+
+    def __str__(self) -> str:
+        return super().__str__() + self.SUFFIX
+
 
 class Download(NamedTuple):
     data: bytes | None  # None if the image has not changed
