@@ -3,7 +3,7 @@
 import errno
 import resource
 import shutil
-import signal
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +11,12 @@ import polars as pl
 import pytest
 
 from relgauge import InputError
+from relgauge.cli import main
+from relgauge.demo_shop.shop import write_shop
 from relgauge.tables.output import claim_output
 from relgauge.tables.write import write_table
 
+RELEASED = Path(__file__).parents[1] / "released/0.2"
 FORMATS = ["csv", "parquet", "xlsx", "jsonl", "json", "csv.gz"]
 
 
@@ -71,19 +74,58 @@ def test_an_empty_file_a_link_and_permissions():
     assert Path("private.csv").stat().st_mode & 0o777 == 0o600
 
 
+@contextmanager
+def full_disk(room):
+    """No file can grow past this size."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+    try:
+        with pytest.raises(OSError) as raised:
+            yield raised
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
 @pytest.mark.parametrize("suffix", FORMATS)
 def test_a_full_disk_names_the_file_and_keeps_the_old_one(suffix):
     out = Path(f"out/big.{suffix}")
     write_table(pl.DataFrame({"a": [1]}), out)
-    old, limits = out.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
-    big = pl.DataFrame({"a": np.random.default_rng(0).random(200_000 if suffix != "xlsx" else 30_000)})
-    handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, limits[1]))
-    try:
-        with pytest.raises(OSError) as raised:
-            write_table(big, out)
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-        signal.signal(signal.SIGXFSZ, handler)
+    old = out.read_bytes()
+    with full_disk(20_000) as raised:
+        write_table(pl.DataFrame({"a": np.random.default_rng(0).random(5000)}), out)
     assert (raised.value.errno, raised.value.filename) == (errno.EFBIG, str(out))
     assert out.read_bytes() == old and len(list(Path("out").iterdir())) == 1
+
+
+def test_a_full_disk_leaves_no_half_of_an_image_in_the_demo():
+    with full_disk(1000):
+        write_shop(Path("shop"))
+    assert not list(Path("shop/images").iterdir())
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "label arm.csv --items items.csv --out human.csv",
+        "collect arm.csv --engine engine.toml --out human.csv",
+        "collect arm.csv --engine engine.toml --out new.csv --items human.csv",
+        "sample arm.csv --size 2 --out human.csv",
+        "export labels labels.csv --to trec --out human.csv",
+        "export labels labels.csv --to quepid --out human.csv",
+        "evaluate arm.csv --labels labels.csv --out human.csv",
+        "evaluate arm.csv --labels labels.csv --out .",
+        "compare arm.csv arm.csv --labels human.csv --out .",
+        "validate labels.csv --judged labels.csv --out human.csv",
+        "train labels.csv --items items.csv --base default --out .",
+        "history old --out human.csv",
+        "demo --out .",
+    ],
+)
+def test_no_command_replaces_peoples_labels(line, capsys):
+    shutil.copytree(RELEASED / "run", "old")
+    for name, source in {"arm": "control", "items": "items", "labels": "labels", "human": "labels"}.items():
+        shutil.copy(RELEASED / f"{source}.csv", f"{name}.csv")
+    before = {path: path.read_bytes() for path in Path().glob("*.*")}
+    assert main(line.split()) == 2
+    assert "--out" in capsys.readouterr().err
+    assert {path: path.read_bytes() for path in Path().glob("*.*")} == before

@@ -123,6 +123,8 @@ def open_run(path: str | os.PathLike[str] | Comparison) -> Run:
 
 def _read_run(folder: Path) -> Run:
     state = folder / "state"
+    if (state / "evaluation.json").exists():
+        raise InputError(f"{folder} was written by `evaluate`, and this command needs a run of `compare --out`")
     if not (state / "run.json").exists():
         inside = sorted(str(found.parents[1]) for found in folder.glob("*/state/run.json"))
         hint = f"It holds several: name one, such as {inside[0]}" if inside else "Make one with `compare --out`"

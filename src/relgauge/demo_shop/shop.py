@@ -1,5 +1,6 @@
 """A catalogue, a query log, and two rankers. The second slips sponsored bags into searches for footwear."""
 
+import io
 from itertools import product
 from pathlib import Path
 
@@ -44,8 +45,10 @@ def write_shop(folder: Path) -> None:
 
     for item in items.iter_rows(named=True):
         if not (path := folder / "images" / f"{item['item_id']}.jpg").exists():
+            jpeg = io.BytesIO()  # saving to a file, Pillow does not notice that a full disk cut it short
+            draw(item["kind"], _COLOURS[item["colour"]], item["pattern"]).save(jpeg, "JPEG", quality=90)
             with replacing(path) as draft:
-                draw(item["kind"], _COLOURS[item["colour"]], item["pattern"]).save(draft, quality=90)
+                draft.write_bytes(jpeg.getvalue())
     title = pl.concat_str("colour", "pattern", "kind", separator=" ").str.to_titlecase()
     counts = 3000 // (rng.permutation(queries.height) + 8)
     tables = _arms(items, queries, rng) | {

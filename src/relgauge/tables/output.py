@@ -38,11 +38,11 @@ class Output:
     @contextmanager
     def writing(self) -> Iterator[Path]:
         """Yield a temporary path, which replaces the output once it is written."""
-        with replacing(self.path.resolve()) as draft:
+        with replacing(self._file) as draft:
             yield draft
             new = sha256_of(draft)
             if _has_content(self.path) and self.writer() != self.command and sha256_of(self.path) != new:
-                kept = self.path.resolve().rename(spare_name(self.path.resolve()))
+                kept = self._file.rename(spare_name(self._file))
                 tell(f"{self.path} was edited or written elsewhere, so it is kept as {kept}.")
         with suppress(OSError):  # with no record, the next write only keeps a needless copy
             write_text(self._record, f"{new} {self.command}")
@@ -56,9 +56,13 @@ class Output:
         return None
 
     @property
+    def _file(self) -> Path:
+        """A link stays a link, and the file behind it is replaced."""
+        return self.path.resolve() if self.path.is_symlink() else self.path
+
+    @property
     def _record(self) -> Path:
-        path = self.path.resolve()
-        return path.parent / ".relgauge-hashes" / f"{path.name}.sha256"
+        return self._file.parent / ".relgauge-hashes" / f"{self._file.name}.sha256"
 
 
 def claim_output(

@@ -17,6 +17,7 @@ from relgauge.tables.values import flattened
 _SUFFIXES = (".csv", ".tsv", ".parquet", ".jsonl", ".ndjson", ".json", ".xlsx", ".csv.gz", ".tsv.gz", ".jsonl.gz")
 _SHEET_ROWS = 1_048_575
 _SHEET_CELL = 32_767
+_CELLS_IN_MEMORY = 1_000_000  # a larger sheet is built in temporary files
 
 
 def check_local(path: str | os.PathLike[str]) -> Path:
@@ -104,7 +105,8 @@ def _write_sheet(frame: pl.DataFrame, path: Path) -> None:
             f"a sheet holds {_SHEET_ROWS:,} rows and {_SHEET_CELL:,} characters a cell: write CSV or Parquet"
         )
     packed = io.BytesIO()  # XlsxWriter leaves a file open if it cannot finish it
-    book = Workbook(packed, {"constant_memory": True})
+    is_large = frame.height * frame.width > _CELLS_IN_MEMORY
+    book = Workbook(packed, {"constant_memory": is_large, "in_memory": not is_large})
     sheet = book.add_worksheet()
     # The general `write` would turn text into formulas and links.
     sheet.add_write_handler(str, lambda sheet, row, place, text, *_: sheet.write_string(row, place, text))
@@ -114,4 +116,4 @@ def _write_sheet(frame: pl.DataFrame, path: Path) -> None:
         book.close()
     except FileCreateError as error:
         raise error.args[0] from None
-    path.write_bytes(packed.getbuffer())
+    path.write_bytes(packed.getvalue())
