@@ -1,6 +1,8 @@
 """The command line. Each command's options are read from its function's signature, so the two cannot differ."""
 
 import argparse
+import atexit
+import gc
 import inspect
 import io
 import os
@@ -25,9 +27,22 @@ INTERRUPTED = 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status. With no `argv`, the process exists only for this command."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a cp1252 console cannot show every query
-    command, options = parse(sys.argv[1:] if argv is None else argv)
+    if argv is not None:
+        return _run(*parse(argv))
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # or NumPy's idle threads spin, and slow Polars down
+    # Searching the libraries' objects for garbage, as they are imported and at exit, is a fifth of a short command.
+    gc.disable()
+    command, options = parse(sys.argv[1:])
+    gc.freeze()
+    gc.enable()
+    atexit.register(gc.freeze)
+    return _run(command, options)
+
+
+def _run(command: str, options: dict[str, Any]) -> int:
     job, as_json = getattr(relgauge, command), options.pop("json", False)
     status = 0
     try:
