@@ -115,3 +115,25 @@ def test_twenty_trec_runs_fit_one_screen(data):
     board, compared = relgauge.evaluate(runs, **labels), relgauge.compare(runs / "p_bm25.parquet", runs, **labels)
     assert group(board.arms) == group(compared.leaderboard) == {"pash_f1", "pash_f3"}
     assert max(len(result.summary().splitlines()) for result in (board, compared)) < 35
+
+
+def test_no_run_of_a_folder_is_merged_or_dropped_unseen(labels):
+    Path("runs/failed.csv").touch()
+    with pytest.raises(relgauge.InputError, match=r"failed\.csv is empty"):
+        relgauge.evaluate("runs", labels=labels)
+    for folder, names in {"logs": ("old", "new"), "days": ("day-1", "day-2")}.items():
+        Path(folder).mkdir()
+        for name, run in zip(names, ("poor", "best"), strict=True):
+            pl.read_csv(f"runs/{run}.csv").with_columns(search_id=pl.lit(name)).write_csv(f"{folder}/{name}.csv")
+    assert [standing.name for standing in relgauge.evaluate("logs", labels=labels).arms] == ["new", "old"]
+    assert "one arm in 2 parts" in " ".join(relgauge.evaluate("days", labels=labels).notes)
+
+
+def test_the_leaderboard_of_a_comparison_names_a_harmed_segment(labels):
+    control, poor = pl.read_csv("runs/control.csv"), pl.read_csv("runs/poor.csv")
+    segments = control.select(pl.col("query").unique(maintain_order=True)).with_columns(shelf=pl.int_range(80) // 40)
+    pl.concat([poor.head(200), control.tail(200)]).write_csv("half.csv")
+    summary = relgauge.compare(
+        "runs/control.csv", "half.csv", "runs/best.csv", labels=labels, segments=segments
+    ).summary()
+    assert "1 segment harmed" in summary and "harmed shelf '0'" in " ".join(summary.split())

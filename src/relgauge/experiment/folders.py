@@ -1,15 +1,17 @@
 """Reads any number of arms by name: from files, from a folder of runs, or from one table with an arm column."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path, PurePath
 
 import polars as pl
 
 from relgauge.common.errors import InputError
+from relgauge.common.text import notice
 from relgauge.tables.arms import read_arms
 from relgauge.tables.ranks import Ties
 from relgauge.tables.shapes import ARM, listed
-from relgauge.tables.source import Source, is_file, name_of, parts_of
+from relgauge.tables.source import Part, Source, is_file, name_of, parts_of
 from relgauge.tables.table import open_table
 
 _NOT_RUNS = (".md", ".rst", ".html", ".pdf", ".png")
@@ -18,21 +20,27 @@ _COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zip")
 
 def run_files(source: Source, columns: Sequence[str]) -> list[Source]:
     """The files of a folder of runs. Anything else, such as a folder with one table in parts, is its own only run."""
-    if not is_file(source) or not Path(str(source)).expanduser().is_dir():
+    if not _is_folder(source):
         return [source]
-    parts = [
-        part for part in parts_of(source) if part.path.suffix.lower() not in _NOT_RUNS and part.path.stat().st_size
-    ]
-    if len(parts) < 2 or parts[0].partition or not _are_two_runs(parts[0].name, parts[1].name, columns):
+    parts = [part for part in parts_of(source) if part.path.suffix.lower() not in _NOT_RUNS]
+    filled = [part for part in parts if part.path.stat().st_size]
+    if len(filled) < 2 or filled[0].partition or not _are_two_runs(filled[0], filled[1], columns):
         return [source]
     return [part.name for part in parts]
 
 
-def _are_two_runs(one: str, other: str, columns: Sequence[str]) -> bool:
-    """Two runs both fill a query's rank, or both score an item for it. Two parts of one table never do."""
-    tables = [open_table(file, ARM, columns) for file in (one, other)]
-    if any(table.has("search_id") or (table.has("arm") and table.parsed.kind != "trec") for table in tables):
-        return False
+def _is_folder(source: Source) -> bool:
+    return is_file(source) and Path(str(source)).expanduser().is_dir()
+
+
+def _are_two_runs(one: Part, other: Part, columns: Sequence[str]) -> bool:
+    """Two runs both fill a query's rank, or both score an item for it.
+
+    Two parts of one table do so only if it holds several arms or searches, and then their names must tell.
+    """
+    tables = [open_table(part.name, ARM, columns) for part in (one, other)]
+    if tables[0].has("search_id") or (tables[0].has("arm") and tables[0].parsed.kind != "trec"):
+        return re.sub(r"\d+", "", one.name) != re.sub(r"\d+", "", other.name)
     if tables[0].theirs.keys() != tables[1].theirs.keys():
         return True
     first = tables[0]
@@ -50,6 +58,8 @@ def read_named_arms(
     arms: dict[str, pl.DataFrame] = {}
     for source, file_name in zip(sources, file_names(sources), strict=True):
         found = read_arms(source, columns=columns, ties=ties)
+        if len(found) == 1 and _is_folder(source) and len(parts := parts_of(source)) > 1:
+            notice(f"{name_of(source)} was read as one arm in {len(parts):,} parts. If they are runs, name each file.")
         for name, lists in found.items():
             name = name if len(found) > 1 or (name and not is_file(source)) else file_name
             arms[f"{file_name}: {name}" if name in arms else name] = lists

@@ -6,12 +6,10 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from relgauge.analysis.evaluation.choice import MetricOptions
 from relgauge.analysis.evaluation.evaluation import EvaluationSettings, plan_evaluation, summarise
 from relgauge.analysis.evaluation.results import Evaluation, Leaderboard
 from relgauge.analysis.evaluation.scoreboard import label_arms
 from relgauge.analysis.run_folder import new_run
-from relgauge.common import options
 from relgauge.common.text import collected_notices
 from relgauge.experiment.folders import read_named_arms, run_files
 from relgauge.experiment.inputs import read_query_tables
@@ -72,16 +70,7 @@ def evaluate(
 ) -> Evaluation | Leaderboard | DryRun:
     """Score one ranker with confidence intervals, by segment and by query, or rank several by the first metric."""
     given = dict(locals())
-    label_options = LabelOptions.pick(given)
-    options.one_of(absent, "--absent", "bound", "empty", "skip")
-    settings = EvaluationSettings(
-        MetricOptions.parse(metrics, relevant),
-        k,
-        short_lists,
-        labelled_queries,
-        absent,
-        options.whole(seed, "--seed", 0),
-    )
+    label_options, settings = LabelOptions.pick(given), EvaluationSettings.pick(given)
     sources = [file for source in (*opt.several(arm), *more) for file in run_files(source, columns)]
     query_files: dict[str, Any] = {"queries": queries, "sample": sample, "log": log, "segments": segments}
     inputs = (*sources, *label_options.tables, judged, items, *query_files.values())
@@ -97,8 +86,8 @@ def evaluate(
                 return estimate_labelling([(plan.arms, np.arange(plan.arms.pairs.height))], source, seed)
             labelled = label_arms(plan.arms, source, plan.metrics, seed)
             hashes = {f"arm {n}": digest(file) for n, file in enumerate(sources, 1)} | tables.hashes | source.inputs()
-        kept_in = None if out is None else str(Path(out).expanduser())
-        result = summarise(plan, labelled, source, settings, inputs=hashes, notices=list(notices), out=kept_in)
-        if target := export or draft:
-            write_evaluation(target, result, labelled, source, headers)
+            kept_in = None if out is None else str(Path(out).expanduser())
+            result = summarise(plan, labelled, source, settings, inputs=hashes, notices=list(notices), out=kept_in)
+            if target := export or draft:
+                write_evaluation(target, result, labelled, source, headers)
     return result

@@ -10,9 +10,15 @@ from relgauge.stats.estimator import Measure, estimate
 
 
 def lead_p_value(domain: Domain, least_lead: Measure) -> float:
-    """The paired t-test of the smallest lead that missing labels allow, with the allowance for the labels' errors."""
+    """The paired test of the smallest lead that missing labels allow, with the allowance for the labels' errors.
+
+    Where every query counts once, it is the t-test. Under traffic weights a few queries decide, so it is also
+    corrected for skew, as a verdict is.
+    """
     found = estimate(domain, least_lead)
-    return replace(found, skew=0.0, heaviest=0.0).conservative_p_value if found.value > 0 else 1.0
+    if (domain.repeats == 1).all() and np.ptp(domain.weight) == 0 and least_lead.noise is None:
+        found = replace(found, skew=0.0, heaviest=0.0)
+    return found.conservative_p_value if found.value > 0 else 1.0
 
 
 def holm(p_values: Floats) -> Floats:

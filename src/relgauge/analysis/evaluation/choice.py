@@ -29,18 +29,16 @@ class MetricOptions:
 
     def resolved(self, k: int, scale: Scale) -> list[Metric]:
         """A metric that needs a cutoff and has none takes K. Relevant labels on `scale` become grades on 1 to 5."""
-        metrics = dict.fromkeys(
-            m if m.cutoff or m.definition.whole_list else replace(m, cutoff=k) for m in self.metrics
-        )
-        if self.relevant is not None:
-            threshold = _threshold(self.relevant, scale, f"--relevant {self.relevant:g}")
-            metrics = dict.fromkeys(replace(m, threshold=threshold) for m in metrics)
-        return [
-            m
-            if m.relevant_from is None
-            else replace(m, threshold=_threshold(m.relevant_from, scale, f"rel in {m.name}"))
-            for m in metrics
-        ]
+        metrics = []
+        for metric in self.metrics:
+            if not (metric.cutoff or metric.definition.whole_list):
+                metric = replace(metric, cutoff=k)
+            if metric.relevant_from is not None:
+                metric = replace(metric, threshold=_threshold(metric.relevant_from, scale, f"rel in {metric.name}"))
+            elif self.relevant is not None:
+                metric = replace(metric, threshold=_threshold(self.relevant, scale, f"--relevant {self.relevant:g}"))
+            metrics.append(metric)
+        return list(dict.fromkeys(metrics))
 
     def relevant_labels(self, scale: Scale) -> str:
         if scale.words:

@@ -11,6 +11,7 @@ from relgauge.analysis.evaluation import sentences
 from relgauge.analysis.evaluation.choice import MetricOptions, needed_depth
 from relgauge.analysis.evaluation.results import Evaluation, Leaderboard
 from relgauge.analysis.evaluation.scoreboard import LabelledArms, Scoreboard
+from relgauge.common import options
 from relgauge.common.errors import InputError
 from relgauge.experiment.alignment import query_keys
 from relgauge.experiment.build import Omissions, align_arms
@@ -30,6 +31,14 @@ class EvaluationSettings:
     labelled_queries: bool
     absent: str
     seed: int
+
+    @classmethod
+    def pick(cls, given: Mapping[str, Any]) -> EvaluationSettings:
+        """From the job's arguments, checked before any file is read."""
+        options.one_of(given["absent"], "--absent", "bound", "empty", "skip")
+        plain = {name: given[name] for name in ("k", "short_lists", "labelled_queries", "absent")}
+        metrics = MetricOptions.parse(given["metrics"], given["relevant"])
+        return cls(metrics, seed=options.whole(given["seed"], "--seed", 0), **plain)
 
 
 @dataclass(frozen=True)
@@ -108,4 +117,4 @@ def summarise(
     else:
         standings = board.standings(plan.absent_queries, trusted=not labelled.unreliable)
         result = Leaderboard(**shared, metric=plan.metrics[0].name, arms=standings)
-    return replace(result, headline=sentences.headline(result))
+    return replace(result, headline=sentences.headline(result, source))

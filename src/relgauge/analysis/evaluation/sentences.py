@@ -13,13 +13,14 @@ from relgauge.labelling.sources import LabelSource
 from relgauge.stats.metrics.names import Metric
 from relgauge.tables.shapes import listed
 
+_BY = {"people": "By the labels given", "model": "By the judge's grades", "mixed": "By people's and the judge's grades"}
 
-def headline(result: Evaluation | Leaderboard) -> str:
+
+def headline(result: Evaluation | Leaderboard, source: LabelSource) -> str:
     if result.unreliable:
-        return f"Do not rely on these scores. {result.unreliable}" + " No arm is ruled out." * (
-            result.kind == "leaderboard"
-        )
-    by = "By the judge's grades" if result.whose == "judge" else "By the labels given"
+        consequence = " So no arm is ruled out." * isinstance(result, Leaderboard)
+        return f"Do not rely on these scores. {result.unreliable}{consequence}"
+    by = _BY[source.kind]
     if isinstance(result, Leaderboard):
         return f"{by}, {who_leads(result.arms, result.metric)}"
     main = result.metrics[0]

@@ -2,8 +2,8 @@
 
 from relgauge.analysis import sentences
 from relgauge.analysis.results import Comparison, Comparisons, TreatmentStanding
-from relgauge.common.numbers import lift_range, percent, setting
-from relgauge.report.overview import clipped, harmed_segments
+from relgauge.common.numbers import counted, lift_range, percent, setting
+from relgauge.report.overview import clipped, harmed_segments, judges_own
 from relgauge.report.tables.table import MARK_MEANS, Table, bounded, place
 
 _MOST_OWN_NOTES = 3
@@ -57,10 +57,11 @@ def leaderboard_notes(results: Comparisons) -> list[str]:
     ]
     if rest := len(own[_MOST_OWN_NOTES:]):
         own[_MOST_OWN_NOTES:] = [f"{rest:,} more such notes are in --json and in each treatment's report."]
-    allowing = ", and allow for errors in the labels" * any(
-        error.systematic or error.noise_se for result in results.treatments if (error := result.label_error)
-    )
-    return [MARK_MEANS, f"The intervals all hold at once with 95% confidence{allowing}.", *own, *shared]
+    new = f" ({sum(result.labels_new for result in results.treatments):,} new)" * ("judge" in first.inputs)
+    basis = f"{counted(first.queries, 'query', 'queries')}, with labels from {first.judge}{new}."
+    basis += f" Tokens: {first.tokens}." if first.tokens else ""
+    allowing = ", and allow for errors in the labels" * any(map(judges_own, results.treatments))
+    return [MARK_MEANS, f"{basis} The intervals all hold at once, with 95% confidence{allowing}.", *own, *shared]
 
 
 def _harm(result: Comparison) -> list[str]:

@@ -21,6 +21,7 @@ def notes_of(result: Evaluation | Leaderboard) -> list[str]:
         f"{counted(result.queries, 'query', 'queries')}{weighted}. Labels for {result.labels_used:,} of "
         f"{counted(result.pairs, 'result')}{new}, from {result.judge}."
     )
+    basis += f" Tokens: {result.tokens}." if result.tokens else ""
     return [*[MARK_MEANS] * isinstance(result, Leaderboard), basis, *result.notes]
 
 

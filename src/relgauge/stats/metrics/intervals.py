@@ -45,7 +45,10 @@ class MetricValue:
 
     @classmethod
     def _of(cls, name: str, scores: Bounded, domain: Domain, ci_low: float, ci_high: float) -> Self:
-        low, value, high = (round(mean(domain, end), 14) for end in (scores.low, scores.point, scores.high))
+        value = round(mean(domain, scores.point), 14)
+        low, high = (
+            value if end is scores.point else round(mean(domain, end), 14) for end in (scores.low, scores.high)
+        )
         return cls(name, value, min(ci_low, low), max(ci_high, high), high - low < ZERO, low, high)
 
 

@@ -63,8 +63,11 @@ class Labels:
         """Each query's pool from best to worst, without the pairs that gain nothing: query, rank and gain."""
         gaining = np.flatnonzero(self.pool_grades > LOWEST_GRADE)
         query, gain = self.pool_query[gaining], self.pool_grades[gaining] - LOWEST_GRADE
-        order = np.argsort(query * TOP_GRADE - gain)
-        return query[order], positions(np.bincount(query)), gain[order]
+        # Sorting one array of whole numbers is several times quicker than finding the order of two.
+        gains = np.unique(gain)
+        keys, sizes = np.sort(query * len(gains) - np.searchsorted(gains, gain)), np.bincount(query)
+        query = np.repeat(np.arange(len(sizes)), sizes)
+        return query, positions(sizes), gains[query * len(gains) - keys]
 
 
 @dataclass(frozen=True)
