@@ -96,4 +96,9 @@ def test_the_manuals_examples_are_valid(monkeypatch, tmp_path):
     for example in re.findall(r"```toml\n(.*?)```", manual, re.DOTALL):
         (tmp_path / "engine.toml").write_text(example)
         engines.append(Engine("engine.toml", k=5))
-    assert [engine.fields for engine in engines] == [["query"], ["market", "query"], ["market", "query", "user_id"]]
+    assert [engine.fields for engine in engines] == [
+        ["query"],
+        ["market", "query"],
+        *[["query"]] * 4,
+        ["market", "query", "user_id"],
+    ]

@@ -73,6 +73,7 @@ def test_totals_above_the_rows(totals, save):
     "content",
     [
         "5\t90\t2\n5\t80\t1\n",
+        '"5"\t"80"\t"1"\n"5"\t"90"\t"2"\n',
         "5 90 0.25\n5 80 0.5\n",
         "5\t80\t1\t21.5\n5\t90\t2\t20.25\n",
         "5 Q0 80 1 2.5\n5 Q0 90 2 1.5\n",
@@ -205,7 +206,7 @@ def test_a_shopify_variant_has_its_products_text_and_picture(save):
     file = save(
         "Handle,Title,Body (HTML),Vendor,Option1 Name,Option1 Value,Variant SKU,Image Src,Variant Image\n"
         "hat,Hat,<p>Warm</p>,Acme,Colour,Red,H-R,https://cdn.example/1.jpg,\n"
-        "hat,,,,,Blue,H-B,https://cdn.example/2.jpg,\n"
+        'hat,"", ,"",,Blue,H-B,https://cdn.example/2.jpg,\n'
         "hat,,,,,Green,H-G,,https://cdn.example/green.jpg\n"
         "hat,,,,,,,https://cdn.example/3.jpg,\n"
         "cap,Cap,,,Title,Default Title,C,,\n"

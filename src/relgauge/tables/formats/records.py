@@ -69,7 +69,7 @@ def annotated_rows(tasks: Sequence[tuple[Record, Answers]], shape: Shape) -> lis
             fields = {name: value for name, value in fields.items() if name not in taken}
         for rater, answer in answers or [(None, {})]:
             said = answer if len(questions) > 1 else {"label": next(iter(answer.values()), None)}
-            rows.append(fields | said | {"rater": None if rater is None else str(rater)})
+            rows.append(fields | said | {"rater": rater})
     return rows
 
 

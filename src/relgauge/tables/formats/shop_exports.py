@@ -33,12 +33,15 @@ def reshape(parsed: Parsed, shape: Shape, renames: Renames, name: str) -> Parsed
         and schema[column] == pl.String
         and not (_OF_THE_VARIANT.fullmatch(key) or column.startswith("^") or column == "*")
     ]
-    if is_shopify:
-        assert group is not None
-        return replace(parsed, rows=_shopify(parsed.rows, header, group, shared, item_id, renames))
     titles = [column for column in shared if plain(column) in ("title", "name", "producttitle", "productname")]
-    if parent and any(key == "type" or key.endswith("sku") for key in header):
-        rows = _from_parents(parsed.rows, header, parent, shared, market)
+    has_parents = parent and any(key == "type" or key.endswith("sku") for key in header)
+    if not (is_shopify or has_parents or (group != item_id and titles)):
+        return None
+    rows = parsed.rows.with_columns(pl.col(pl.String).str.strip_chars().replace("", None))  # "" is an empty cell too
+    if group and is_shopify:
+        return replace(parsed, rows=_shopify(rows, header, group, shared, item_id, renames))
+    if parent and has_parents:
+        rows = _from_parents(rows, header, parent, shared, market)
         if header.get("type") in shared:
             kind = pl.col(header["type"])
             rows = rows.with_columns(pl.when(~kind.str.contains(_KIND_OF_ROW)).then(kind))
@@ -47,7 +50,7 @@ def reshape(parsed: Parsed, shape: Shape, renames: Renames, name: str) -> Parsed
         # Only a row with no title is a bare variant. Others are complete, and their empty cells are meant.
         bare = pl.col(titles[0]).is_null() & pl.col(group).is_not_null()
         inherited = (pl.when(bare).then(_inherited(column, [group, *market])).otherwise(column) for column in shared)
-        return replace(parsed, rows=parsed.rows.with_columns(inherited))
+        return replace(parsed, rows=rows.with_columns(inherited))
     return None
 
 

@@ -28,6 +28,8 @@ _LAYOUTS: list[tuple[str, tuple[Shape, ...] | None, tuple[str, ...]]] = [
 
 def read_text(data: bytes, shape: Shape, name: str) -> Parsed | None:
     first = " ".join(first_line(data).split())
+    if re.fullmatch(r'("[^" ]+" ?){3,}', first):  # saved by a program that quotes every cell
+        first, data = first.replace('"', ""), data.replace(b'"', b"")
     fitting = (fields for line, shapes, fields in _LAYOUTS if shape in (shapes or [shape]) and _fits(first, line))
     if not (fields := next(fitting, None)):
         return None
