@@ -84,6 +84,14 @@ def test_the_callers_options_win(toml, given, expected, monkeypatch):
 
 def test_a_key_reaches_only_the_commands_in_which_it_means_the_same(monkeypatch):
     toml = 'items = "catalogue.csv"\njudge = "ours"\nout = "run"\nk = 10\nepochs = 2'
+    generative = 'judge = "ours"\nguideline = "g"\nimage_size = 64'
+    assert passed_to("validate", generative, monkeypatch, judge=["default"]) == {"judge": ["default"]}
+    assert passed_to("train", generative, monkeypatch, base="default", items="i", out="o").keys() == {
+        "base",
+        "items",
+        "out",
+    }
+    assert passed_to("audit", "seed = 3", monkeypatch) == {}
     assert passed_to("store", toml, monkeypatch) == {}
     assert passed_to("demo", toml, monkeypatch) == {}
     assert passed_to("label", toml, monkeypatch) == {"items": "catalogue.csv", "judge": "ours"}

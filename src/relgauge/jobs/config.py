@@ -19,9 +19,17 @@ from relgauge.common.text import collected_notices, notice
 FILE = "relgauge.toml"
 type Values = dict[str, Any]
 
-# These names mean different things in different commands. A top-level key reaches only the commands listed.
+# These names mean different things in different commands, so a top-level key does not reach them all.
 _ONLY_FOR = {"out": ("compare", "evaluate"), "size": (), "rate": (), "market": (), "show": ()}
-_NOT_FOR = {"items": "collect", "judge": "store", "scale": "correct", "precision": "train", "gate": "validate"}
+_NOT_FOR = {
+    "items": "collect",
+    "judge": "store",
+    "scale": "correct",
+    "precision": "train",
+    "gate": "validate",
+    "seed": "audit",
+}
+# Pairs of options that cannot be combined: to give one overrules the file's other.
 _ALTERNATIVES = (
     ("judge", "judged"),
     ("sample", "log"),
@@ -160,8 +168,12 @@ def _unless_overruled(stated: Values, given: Values) -> Values:
     overruled = {*given} | {name for pair in _ALTERNATIVES if chosen.intersection(pair) for name in pair}
     if {"judge", "judged"} & {*stated} & overruled and _judges(stated) != _judges(given):
         overruled |= {*_ABOUT_ONE_JUDGE}
-        if given.get("judge") in (None, "default"):
-            overruled |= {"guideline", "reasons"}
+    if (
+        ("judged" in chosen and "judge" not in chosen)
+        or _judges(given) == ["default"]
+        or given.get("base") == "default"
+    ):
+        overruled |= {"guideline", "reasons", "image_size"}  # only a generative judge takes these
     left = {name: value for name, value in stated.items() if name not in overruled}
     if "columns" in stated and given.get("columns"):
         renamed = {entry.partition("=")[0] for entry in _entries(given["columns"])}
