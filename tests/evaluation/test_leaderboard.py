@@ -81,6 +81,7 @@ def test_an_arm_is_not_ruled_out_for_queries_that_it_lacks(labels):
 def test_a_budget_keeps_the_best_in_the_group_and_shows_no_exact_level(labels):
     compared = relgauge.compare("runs", labels=labels, budget=150)
     assert "best" in group(compared.leaderboard) and not any(standing.exact for standing in compared.leaderboard)
+    assert pl.Series([standing.sdcg for standing in compared.leaderboard]).is_sorted(descending=True)
 
 
 def test_tied_arms_share_a_rank_and_names_stay_distinct(labels):

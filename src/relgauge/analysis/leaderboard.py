@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import fields, replace
+from statistics import fmean
 
 import numpy as np
 import polars as pl
@@ -19,6 +20,7 @@ from relgauge.stats.arrays import ZERO, Indices, sum_by
 from relgauge.stats.estimator import Measure, Noise, QueryError
 from relgauge.stats.label_error import LabelError
 from relgauge.stats.leaderboard import lead_p_value
+from relgauge.stats.metric import LOWEST_SDCG
 
 
 def rank_treatments(results: Sequence[Comparison], labelled: Sequence[Labelled]) -> list[TreatmentStanding]:
@@ -44,13 +46,18 @@ def leaderboard_headline(leaderboard: Sequence[Standing], results: Sequence[Comp
 
 
 def _standing(standing: Standing, results: Sequence[Comparison], arm: int) -> TreatmentStanding:
+    # Each comparison has its own estimate of the control. Rows that start from one level stay in the order of rank.
+    known = [result for result in results if result.control is not None]
+    exact = [result for result in known if not result.level_estimated]
+    level = exact[0].control if exact else fmean(result.control or 0 for result in known) if known else None
     if not arm:
-        own = min(results, key=lambda result: (result.control is None, result.level_estimated))
-        return TreatmentStanding(**vars(standing), sdcg=own.control, exact=not own.level_estimated)
+        return TreatmentStanding(**vars(standing), sdcg=level, exact=bool(exact))
     own = results[arm - 1]
     figures = {name: getattr(own, name) for name in ("lift", "lift_low", "lift_high", "verdict", "passed")}
-    exact = not own.level_estimated and not own.per_query["treatment"].has_nulls()
-    return TreatmentStanding(**vars(standing), sdcg=own.treatment, exact=exact, **figures)
+    if not own.level_estimated and not own.per_query["treatment"].has_nulls():
+        return TreatmentStanding(**vars(standing), sdcg=own.treatment, exact=True, **figures)
+    sdcg = None if level is None or own.lift is None else min(max(level + own.delta, LOWEST_SDCG), 1.0)
+    return TreatmentStanding(**vars(standing), sdcg=sdcg, exact=False, **figures)
 
 
 def _test_lead(leader: Graded | None, other: Graded | None, skips_absent: bool) -> float:

@@ -63,6 +63,8 @@ def read_named_arms(
         for name, lists in found.items():
             name = name if len(found) > 1 or (name and not is_file(source)) else file_name
             arms[f"{file_name}: {name}" if name in arms else name] = lists
+    if not arms:
+        raise InputError("give at least one arm")
     if unknown := [name for name in chosen if name not in arms]:
         raise InputError(f"--arms names {listed(unknown)}, but the arms are {listed(arms)}")
     return {name: arms[name] for name in chosen or arms}

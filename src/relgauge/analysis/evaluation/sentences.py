@@ -33,7 +33,7 @@ def who_leads(standings: Sequence[Standing], metric: str) -> str:
     leader, *others = standings
     close = sum(standing.in_best_group for standing in others)
     if not close:
-        return f"{leader.name} is the best of {len(standings)} on {metric}, clearly ahead of every other."
+        return f"{leader.name} is the best of {len(standings)} on {metric}: paired tests put it ahead of all the rest."
     rivals = "no other arm can" if close == len(others) else f"{counted(close, 'other arm')} cannot"
     return f"{leader.name} has the best {metric} of {len(standings)}, but {rivals} be told from it."
 
@@ -63,7 +63,7 @@ def definitions(metrics: Sequence[Metric], source: LabelSource, relevant: str) -
         needs = {"the relevant items" if binary else "the ideal list": None for binary in pooled.values()}
         table, verb = source.people or source.model_table, "are taken" if any(pooled.values()) else "is taken"
         origin = "all labelled items of each query" if table else "the results of this run's arms"
-        words.append(f"For {', '.join(pooled)}, {' and '.join(needs)} {verb} from {origin}.")
+        words.append(f"For {' and '.join(pooled)}, {' and '.join(needs)} {verb} from {origin}.")
         if source.kind == "mixed" or source.labeller:
             words.append("That depends on the arms, so compare such figures only within one run.")
     if words:
