@@ -22,7 +22,9 @@ def printable(text: str) -> str:
 
 def tell(message: str) -> None:
     """Progress goes to standard error, so that standard output holds the result alone."""
-    print(printable(message), file=sys.stderr, flush=True)
+    bars = getattr(sys.modules.get("tqdm"), "tqdm", None)  # A progress bar may be showing, and this writes above it.
+    (bars.write if bars else print)(printable(message), file=sys.stderr)
+    sys.stderr.flush()
 
 
 def notice(message: str) -> None:

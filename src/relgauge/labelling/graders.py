@@ -6,8 +6,9 @@ import numpy as np
 import polars as pl
 
 from relgauge.common.errors import InputError
-from relgauge.experiment.alignment import by_id, query_keys, refuse_respelled_ids, refuse_two_markets, require_overlap
+from relgauge.experiment.alignment import by_id, query_keys, refuse_respelled_ids, require_overlap
 from relgauge.experiment.experiment import AlignedArms, Experiment, indices
+from relgauge.experiment.lookup import match_pairs
 from relgauge.labelling.error_model import Overlap
 from relgauge.labelling.problems import require_labels
 from relgauge.labelling.query_text import in_words
@@ -48,19 +49,8 @@ def find_pairs(
     """The rows of a table of labels that are for the experiment's pairs, and the pair of each."""
     names = experiment.names
     names = names.with_columns(query="query_id") if "query_id" in names.columns else names
-    keys = query_keys(names, table)
-    if "market" in table.columns and "market" not in keys:
-        refuse_two_markets(table, "the labels", "the arms", "item_id")
-    found = (
-        table.lazy()
-        .select(*keys, "item_id")
-        .with_row_index("row")
-        .join(names.lazy().select(keys).with_row_index("query_no"), on=keys, nulls_equal=True)
-        .join(experiment.pairs.lazy().with_row_index("pair"), on=["query_no", "item_id"])
-        .select("row", "pair")
-        .collect()
-    )
-    pair, pairs = indices(found["pair"]), experiment.pairs.height
+    rows, pair = match_pairs(names, experiment.pairs, table, ("the arms", "the labels"))
+    pairs = experiment.pairs.height
     labelled = np.bincount(pair, minlength=pairs) > 0
     if not labelled.all():
         results = names.select("query")[experiment.pairs["query_no"]].with_columns(experiment.pairs["item_id"])
@@ -76,9 +66,9 @@ def find_pairs(
     for name, listed in sides.items():
         if (shared := np.count_nonzero(labelled[listed])) < listed.sum() / 2:
             chosen = experiment.pairs.filter(listed)
-            own = names.select(keys)[chosen["query_no"]].with_columns(chosen["item_id"])
+            own = names.select(query_keys(names, table))[chosen["query_no"]].with_columns(chosen["item_id"])
             require_overlap(int(shared), "pairs", {name: own, "the table of labels": table})
-    return indices(found["row"]), pair
+    return rows, pair
 
 
 class TableGrader:

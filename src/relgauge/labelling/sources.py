@@ -215,7 +215,9 @@ def open_labels(chosen: LabelOptions, judge: JudgeOptions, texts: pl.DataFrame |
         validation = None
         if chosen.validation is not None and (labeller or model):
             spec, table = labeller.spec if labeller else None, model.name if model else None
-            validation = read_validation(chosen.validation, judge=spec, table=table)
+            validation = read_validation(
+                chosen.validation, judge=spec, table=table, grades=model.grades if model else None
+            )
             if table and Path(table).name != Path(validation.name).name:
                 notice(f"The validation is of {validation.name}. It holds for {table} only if one model made both.")
         elif chosen.validation is not None:
