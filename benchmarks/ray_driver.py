@@ -58,11 +58,11 @@ def main() -> None:
         server = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         try:
             with ray_cluster("local"):
-                measure(folder, 8, 1, 2)  # imports
+                measure(folder, 8, 1, 2)  # imports, and the files grow old enough to be trusted by their dates
                 for source, root in {"files": folder, "URLs": f"http://127.0.0.1:{port}"}.items():
                     for queries in (1, 10):
-                        print(f"{source}, {queries} pairs a picture: {measure(root, pictures, queries, 2)} a pair")
-                print(f"files, 1 pair a picture, without Ray: {measure(folder, pictures, 1, None)} a pair")
+                        print(f"{source}, pairs per picture {queries}: {measure(root, pictures, queries, 2)} a pair")
+                print(f"files, pairs per picture 1, without Ray: {measure(folder, pictures, 1, None)} a pair")
         finally:
             server.kill()
 

@@ -1,5 +1,6 @@
 """A real cluster of two workers, on the loopback address."""
 
+import hashlib
 import os
 import secrets
 import socket
@@ -20,10 +21,11 @@ from polars.testing import assert_frame_equal
 
 import relgauge
 from relgauge import InputError
-from relgauge.images import decoding
+from relgauge.images import decoding, loader
 from relgauge.images.fetching import Fetcher
 from relgauge.judges.choose import choose_judge
-from relgauge.judges.distributed.spec import _load_by_name
+from relgauge.judges.distributed import images
+from relgauge.judges.distributed.spec import _load_by_name, chosen_judge
 
 ray = pytest.importorskip("ray")
 from relgauge.judges.distributed import cluster, pool  # noqa: E402
@@ -95,6 +97,20 @@ def test_files_that_only_the_driver_has_are_sent_and_damaged_ones_are_named(addr
     )
     assert spread["problem"].str.contains("not in a known format").sum() == spread["label"].null_count() == 4
     assert_frame_equal(spread, alone, check_exact=True)
+
+
+def test_workers_hash_files_but_not_in_place_of_another_file_at_the_same_path(address, monkeypatch):
+    monkeypatch.setattr(images, "MIN_NEW_IMAGES", 1)
+    old, fresh = os.__file__, str(Path(paint("fresh.png", "red")).resolve())
+    os.utime(fresh, (time.time() + 600,) * 2)  # too fresh for its dates to be trusted
+    hashed_here, version = [], loader.Images.version
+    monkeypatch.setattr(loader.Images, "version", lambda *given: hashed_here.append(given[1]) or version(*given))
+    with chosen_judge(mortal.spec("unused"), ray=1) as spec:
+        found = dict(spec.open_images(()).versions({old: None, fresh: None}))
+    assert hashed_here == [fresh]
+    for name in (old, fresh):
+        assert found[name].digest == hashlib.sha256(Path(name).read_bytes()).hexdigest()
+    assert not images._holds_on_driver(old, found[old]._replace(stamp=found[old].stamp + "0"))  # another inode
 
 
 def test_a_worker_that_never_gets_a_node_holds_up_nothing(address, monkeypatch):

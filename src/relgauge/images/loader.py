@@ -55,7 +55,7 @@ class Images:
         if not is_url(reference):
             if "://" in reference:
                 raise ImageProblem("the image is on object storage: give an http(s) address, or a local copy")
-            stamp = _file_stamp(Path(reference))
+            stamp = file_stamp(reference)
             if last and stamp and last.stamp == stamp:
                 return last
             return ImageVersion(_digest(_read(Path(reference))), stamp)
@@ -123,9 +123,10 @@ def _data_url_bytes(reference: str) -> bytes:
         raise ImageProblem("the image's data: URL is not base64") from None
 
 
-def _file_stamp(path: Path) -> str | None:
+def file_stamp(path: str) -> str | None:
+    """A text that changes whenever the file does, or None if the file is too fresh for that."""
     try:
-        status = path.stat()
+        status = os.stat(path)  # noqa: PTH116 (there may be a million)
     except (OSError, ValueError) as error:
         raise _unreadable(error) from None
     if not stat.S_ISREG(status.st_mode):
