@@ -28,7 +28,9 @@ def keyword_judge(labelled: LabelledSet) -> pl.DataFrame:
     """Grades by the share of the query's words that the item has, so it favours keyword rankers."""
     items = read_items(next(labelled.folder.glob("items.*")), labelled.people["item_id"].unique())
     pairs = labelled.people.join(items, on="item_id", maintain_order="left")
-    texts = next((dict(read_queries(file).select("id", "text").rows()) for file in labelled.folder.glob("queries.*")), {})
+    texts = next(
+        (dict(read_queries(file).select("id", "text").rows()) for file in labelled.folder.glob("queries.*")), {}
+    )
 
     def stems(text: str | None) -> set[str]:
         return {word[:5] for word in re.findall(r"\w+", (text or "").lower())}

@@ -291,6 +291,7 @@ def test_no_file_of_a_corrected_run_states_the_old_verdict_alone():
     own, overview = (json.loads((path / "result.json").read_text()) for path in (folder, folder.parent))
     for result in (own, overview["treatments"][0]):
         assert (result["verdict"], result["corrected"]["verdict"]) == ("improved", "harmed")
+    assert overview["corrected"] == [result["corrected"]["file"]]
     assert json.loads(Path("run", result["corrected"]["file"]).read_text())["verdict"] == "harmed"
     assert "corrected" not in overview["treatments"][1]
     assert all("harmed" in (path / "summary.md").read_text()[:300] for path in (folder, folder.parent))

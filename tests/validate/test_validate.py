@@ -257,6 +257,21 @@ def test_the_file_gives_the_entry_of_the_runs_judge_and_no_other():
             read_validation(path, judge=None, table="labels.csv")
 
 
+def test_a_table_is_recognised_by_its_labels_whatever_its_name():
+    human, arms = world()
+    good, other = noisy(human, 0.5), noisy(human, 2, seed=5)
+    relgauge.validate(human[:160], judged=[other, good], out="both")
+    (validated,) = relgauge.validate(human[:160], judged=good, out="one").judges
+    for folder in ("one", "both"):
+        assert relgauge.compare(**arms, judged=good, validation=folder).label_error.slope == validated.within_slope
+    with pytest.raises(InputError, match="another model's"):
+        relgauge.compare(**arms, judged=other, validation="one")
+    good[160:].write_csv("later.csv")
+    assert "only if one model made both" in " ".join(
+        relgauge.compare(**arms, judged="later.csv", validation="one").notes
+    )
+
+
 def test_files_of_release_0_2_give_fitness_alone():
     shutil.copytree(Path(__file__).parents[1] / "released/0.2", ".", dirs_exist_ok=True)
     for path in ("validated", *Path("home/validations-v1").iterdir()):

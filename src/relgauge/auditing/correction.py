@@ -24,6 +24,7 @@ from relgauge.tables.shapes import quoted
 from relgauge.tables.source import digest
 
 FIRST_LOOK = 60
+_UNPLANNED_SHARE = 0.1  # of the first look's alpha, for a glance before it
 _MOST_NAMED = 5
 
 
@@ -48,7 +49,7 @@ class AuditAnalysis:
         if self.people.answered[self.plan.sent].all():
             return replace(self.looks[-1], labels=finished)
         reached = [look for look in self.looks[:-1] if look.labels <= finished]
-        return reached[-1] if reached else replace(self.looks[0], labels=finished)
+        return reached[-1] if reached else Look(finished, _UNPLANNED_SHARE * self.looks[0].alpha)
 
     @cached_property
     def audit(self) -> Audit:

@@ -12,6 +12,7 @@ from relgauge.analysis.run import open_run
 from relgauge.common import options
 from relgauge.common.errors import InputError
 from relgauge.jobs import options as opt
+from relgauge.models.devices import use_device
 from relgauge.sampling.interests import INTERESTS_HELP, TOPICS_HELP, Interests
 from relgauge.sampling.planning import candidate_dimensions, design_effects, labels_for, sensitivity
 from relgauge.sampling.power import distinct_cost, false_positive_rate
@@ -39,6 +40,7 @@ def power(
     human_price: Annotated[float, "what one human label costs"] = 0.1,
     human_rate: Annotated[float, "human labels a day"] = 5000.0,
     seed: opt.Seed = 0,
+    device: opt.Device = None,
     columns: opt.Columns = (),
 ) -> Power:
     """The smallest lift that a size detects 80% of the time, or the size for a lift, with its labels, time and cost."""
@@ -60,7 +62,8 @@ def power(
     delta, level = graded.measures.delta.point.value, graded.measures.level.point.value
     budgeted, dimensions = graded.draw is not None, {}
     if not budgeted:  # with a budget, a query's own values are mostly noise
-        found = candidate_dimensions(opened, segments, Interests.choose(interests, topics, columns), seed, columns)
+        with use_device(device):
+            found = candidate_dimensions(opened, segments, Interests.choose(interests, topics, columns), seed, columns)
         dimensions = {name: stratum[rows] for name, stratum in found.items()}
     aa_size = min(size, _AA_LARGEST)
     return Power(

@@ -14,6 +14,7 @@ from relgauge.common.errors import InputError
 from relgauge.experiment.alignment import query_keys
 from relgauge.experiment.dimensions import read_dimensions
 from relgauge.jobs import options as opt
+from relgauge.models.devices import use_device
 from relgauge.sampling.drawing import draw
 from relgauge.sampling.interests import INTERESTS_HELP, TOPICS_HELP, Interests
 from relgauge.sampling.pilot import pilot_queries, pilot_sds
@@ -42,6 +43,7 @@ def sample(
         str | Path | Comparison | None, "a pilot run: draw more from the strata where its changes varied most"
     ] = None,
     seed: opt.Seed = 0,
+    device: opt.Device = None,
     out: Annotated[str | Path | None, "the table to write: query, stratum, weight and the dimensions"] = None,
     columns: opt.Columns = (),
 ) -> Sampling:
@@ -60,7 +62,8 @@ def sample(
     if model:
         population = screen(population, size, rng)
         both = population["query"] if pilot is None else pl.concat([population["query"], pilot["query"]])
-        found = model.of(both, seed)
+        with use_device(device):
+            found = model.of(both, seed)
         pilot = None if pilot is None else pilot.with_columns(found[population.height :])
         population = population.with_columns(found[: population.height])
 

@@ -9,6 +9,7 @@ from typing import Any, Literal, get_args
 import polars as pl
 
 from relgauge.common.errors import InputError
+from relgauge.common.text import notice
 from relgauge.judges.protocol import JudgeSpec
 from relgauge.models.devices import Precision
 
@@ -117,6 +118,8 @@ def _by_name(entries: list[dict[str, Any]], table: str, path: Path) -> dict[str,
             f"{path} validates several tables ({_names(found)}), and the name {table} does not pick one of them. "
             "Run `relgauge validate` with one --judged table"
         )
+    if not named:
+        notice(f"The validation is of {found[0]['name']}. It holds for {table} only if one model made both.")
     return found[0]
 
 
@@ -145,7 +148,7 @@ def _validation(entry: dict[str, Any]) -> Validation:
 
 
 def _same_name(one: str, other: str) -> bool:
-    return PurePath(one).name == PurePath(other).name
+    return PurePath(one).name == PurePath(other).name or {one, other} == {"table", "the table"}  # from Python
 
 
 def _names(entries: list[dict[str, Any]]) -> str:

@@ -39,7 +39,8 @@ def _point_from_overview(result: Correction, folder: Path) -> None:
             _with_pointer(own, result, f"{folder.name}/corrected.json") if Path(own["out"]).name == folder.name else own
             for own in overview["treatments"]
         ]
-        _write_json(draft.path / "result.json", overview)
+        files = {"corrected": [own["corrected"]["file"] for own in overview["treatments"] if "corrected" in own]}
+        _write_json(draft.path / "result.json", files | overview | files)
         write_corrections_in_index(folder.parent, draft.path)
 
 

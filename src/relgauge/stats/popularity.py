@@ -10,7 +10,6 @@ from relgauge.stats.arrays import Floats, Indices
 
 CLASSES = ("head", "torso", "tail", "single")
 THIRDS = "33%,67%"
-CUTS_HELP = "where head and torso end: shares of all searches, or the least count of each, such as 1000,50"
 
 
 @dataclass(frozen=True)
