@@ -85,7 +85,7 @@ class AnswerLog:
             labels = labels.cast({"label": pl.Int64})
         if words := self.scale.words:
             labels = labels.with_columns(label=pl.Series(words).gather(labels["label"].round().cast(pl.Int64) - 1))
-        if self.scale != GRADES:  # "1-4" would become a date in a spreadsheet
+        if self.scale != GRADES or self.files.marker:  # as "1 to 4": a spreadsheet would make a date of "1-4"
             labels = labels.with_columns(scale=pl.lit(",".join(words) or f"{self.scale.low:g} to {self.scale.high:g}"))
         if self.files.marker:
             labels = labels.drop("rater").with_columns(pl.lit(True).alias(self.files.marker))

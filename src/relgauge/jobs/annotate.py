@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from filelock import FileLock, Timeout
 
@@ -30,7 +29,7 @@ from relgauge.web.cards import CardLoader
 from relgauge.web.labelling import labelling_routes
 from relgauge.web.pictures import PictureLoader
 from relgauge.web.server import serve
-from relgauge.web.tasks import MOST_PAIRS, LabellingTask, audit_task, pairs_task
+from relgauge.web.tasks import MOST_PAIRS, LabellingTask, audit_task, is_ranked, pairs_task
 
 DEFAULT_PORT = 8737
 
@@ -67,7 +66,7 @@ def annotate(
     size: Annotated[int | None, "for a table of pairs: label a random sample of this many"] = None,
     k: Annotated[int | None, "for an arm: take only the top K of each list (default with --size: 25)"] = None,
     scale: Annotated[
-        str | None, "the raters' scale, such as 0-3 or bad,fair,good (default: the audit's, the guideline's, or 1-5)"
+        str | None, "the raters' scale, such as 0-3 or bad,fair,good (default: the guideline's, the audit's, or 1-5)"
     ] = None,
     guideline: Annotated[str | Path | None, "a text file that tells raters what the labels mean"] = None,
     overlap: Annotated[str | float, "the share of pairs that several raters label, to measure their agreement"] = "0%",
@@ -82,14 +81,19 @@ def annotate(
     columns: opt.Columns = (),
 ) -> Annotation:
     """Serve a page on which people label pairs, until Ctrl-C. Every answer is saved as it is given."""
+    if until not in (None, "verdict"):
+        raise InputError(f"--until takes verdict, not {until!r}")
     sharing = Overlap(_share(overlap), options.whole(raters, "--raters", 2, 20))
     if isinstance(run, Comparison) or (isinstance(run, str | Path) and _is_run(Path(run).expanduser(), out)):
         _refuse_given("a table of pairs, not to a run's audit", out=out, size=size, k=k)
-        task = audit_task(open_run(run), scale)
+        scale = None if options.is_from_config("scale") else scale  # the audit has recorded its own
+        task = audit_task(open_run(run), scale, until_verdict=until is not None)
     else:
         _refuse_given("a run's audit, not to a table of pairs", until=until)
         size = None if size is None else options.whole(size, "--size", 1, MOST_PAIRS)
         k, seed = None if k is None else options.whole(k, "--k", 1), options.whole(seed, "--seed", 0)
+        if options.is_from_config("k") and not is_ranked(run, columns):
+            k = None
         task = pairs_task(run, _output(out, run, items, queries), size=size, k=k, seed=seed, columns=columns)
         items = run if items is None else items
 
@@ -105,8 +109,7 @@ def annotate(
     with _only_server(task), closing(PictureLoader(headers)) as pictures:
         pictures.expect(catalogue["image"])
         queue = AssignmentQueue(AnswerLog(task.files, rules.scale), pairs, sharing, task.in_sheet)
-        stopping = partial(_stopping, task, until)
-        routes = labelling_routes(task.identity(rules.scale), queue, cards, pictures, rules, stopping)
+        routes = labelling_routes(task.identity(rules.scale), queue, cards, pictures, rules, task.stopping)
         left = counted(pairs.height - queue.progress().answered, "pair")
         message = f"{left} to label on the scale {rules.scale}. Every answer is saved as it is given."
         serve(routes, host, port, default_port=DEFAULT_PORT, message=message)
@@ -127,7 +130,7 @@ def _is_run(path: Path, out: object) -> bool:
 
 def _refuse_given(applies_to: str, **given: object) -> None:
     for name, value in given.items():
-        if value is not None:
+        if value is not None and not options.is_from_config(name):
             raise InputError(f"--{name} applies to {applies_to}")
 
 
@@ -156,10 +159,6 @@ def _only_server(task: LabellingTask) -> Iterator[None]:
         raise InputError("another `relgauge annotate` serves these pairs: share its link, or stop it") from None
     with held:
         yield
-
-
-def _stopping(task: LabellingTask, until: str | None) -> dict[str, Any] | None:
-    return None
 
 
 def _agreement_text(agreement: Agreement) -> list[str]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated
 
 from relgauge.auditing.answers import AnswerFiles, current_answers
+from relgauge.common import options
 from relgauge.common.errors import InputError
 from relgauge.common.numbers import counted
 from relgauge.common.result import Result
@@ -51,7 +52,8 @@ def view(
     if path is None:
         raise InputError("that result was not kept: call compare or evaluate with out=, and pass its result or folder")
     folder = Path(path).expanduser()
-    runs = OpenRuns(folder, Additions(items, queries, human, scale, columns), headers)
+    additions = Additions(items, queries, human, scale, columns, replace_items=not options.is_from_config("items"))
+    runs = OpenRuns(folder, additions, headers)
     with closing(runs.pictures):
         explorer = runs.explorer({})
         explorer.queries({})  # so that the first request is as quick as the others

@@ -23,6 +23,16 @@ class Span:
 
 
 @dataclass(frozen=True)
+class Bar:
+    """One row of a chart of intervals."""
+
+    name: str
+    span: Span
+    tone: str
+    measured: Span | None = None  # the interval without what is unmeasured, where that is narrower
+
+
+@dataclass(frozen=True)
 class Axis:
     low: float
     high: float

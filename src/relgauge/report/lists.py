@@ -6,11 +6,13 @@ from functools import cached_property
 from statistics import fmean, median
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from relgauge.experiment.experiment import AlignedArms, indices
 from relgauge.report.item_text import ItemText
 from relgauge.report.overview import clipped
+from relgauge.stats.arrays import Floats
 from relgauge.tables.items import items_for_pairs, text_fields
 from relgauge.tables.labels import GRADES, Scale
 
@@ -31,6 +33,10 @@ class Slot:
     reason: str | None  # the judge's explanation of its grade
     people: list[tuple[str | None, float]]  # each rater, if named, and their grade
 
+    @property
+    def name(self) -> str:
+        return clipped(self.text.lead() or self.item_id, 100)
+
 
 @dataclass(frozen=True)
 class RankedList:
@@ -41,6 +47,11 @@ class RankedList:
     def unshared(self) -> list[Slot]:
         """The results that the other list lacks."""
         return [slot for slot in self.slots.values() if slot.other_rank is None]
+
+    @property
+    def moved(self) -> list[Slot]:
+        """The results that the other list has at another rank."""
+        return [slot for slot in self.slots.values() if slot.other_rank not in (None, slot.rank)]
 
 
 @dataclass(frozen=True)
@@ -87,7 +98,7 @@ class ListReader:
     def read(self, queries: Sequence[int], arms: Sequence[int], deepest: int | None = None) -> list[QueryLists]:
         """The lists that these one or two arms gave for each query."""
         pairs = self.arms.pairs.with_row_index("pair").filter(pl.col("query_no").is_in(list(queries)))
-        slots = _of_pairs(self.arms.slots, pairs["pair"])
+        slots = of_pairs(self.arms.slots, pairs["pair"])
         slots = slots.with_columns(arm=pl.col("arm" if "arm" in slots.columns else "treated").cast(pl.Int64))
         slots = slots.filter(pl.col("arm").is_in(list(arms))).with_columns(query_no=self._query_of(pl.col("pair")))
         versions = dict(slots.group_by("query_no").agg(pl.max("list") + 1).iter_rows())
@@ -110,14 +121,19 @@ class ListReader:
             for query in queries
         ]
 
+    def unranked(self, pairs: pl.Series) -> list[Slot]:
+        """These pairs apart from any list, so with rank 0."""
+        details = self._details(pairs)
+        return [Slot(pair, 0, None, **details[pair]) for pair in pairs]
+
     def _query_of(self, pair: pl.Expr) -> pl.Expr:
         return pl.lit(self.arms.pairs["query_no"]).gather(pair)
 
     def _details(self, pairs: pl.Series) -> dict[int, dict[str, Any]]:
         rows = item_rows(self.items, self.arms.named_pairs(indices(pairs)))
-        labels = {row["pair"]: row for row in _of_pairs(self.labels, pairs).iter_rows(named=True)}
+        labels = {row["pair"]: row for row in of_pairs(self.labels, pairs).iter_rows(named=True)}
         people: dict[int, list[tuple[str | None, float]]] = {pair: [] for pair in pairs}
-        for pair, rater, grade in () if self.people is None else _of_pairs(self.people, pairs).iter_rows():
+        for pair, rater, grade in () if self.people is None else of_pairs(self.people, pairs).iter_rows():
             people[pair].append((rater, grade))
         details, is_mixed = {}, "by_model" in self.labels.columns and self.labels["by_model"].any()
         for pair, item_id, image, fields in zip(pairs, rows["item_id"], rows["image"], text_fields(rows), strict=True):
@@ -139,6 +155,13 @@ class ListReader:
 def given_grades(labels: pl.DataFrame, use: str) -> pl.DataFrame:
     """A run's labels with `grade` as it was given: not calibrated, and null where a missing label counts as lowest."""
     return labels.with_columns(grade=pl.coalesce(pl.col(f"^{use}$"), "label").cast(pl.Float64))
+
+
+def grades_by_pair(arms: AlignedArms, labels: pl.DataFrame) -> Floats:
+    """NaN for every pair without a label."""
+    grades = np.full(arms.pairs.height, np.nan)
+    grades[indices(labels["pair"])] = labels["grade"].to_numpy()
+    return grades
 
 
 def arm_names(control: str, treatment: str) -> list[str]:
@@ -165,7 +188,7 @@ def item_rows(items: pl.DataFrame | None, pairs: pl.DataFrame) -> pl.DataFrame:
     return items_for_pairs(items.filter(pl.col("item_id").is_in(pairs["item_id"].implode())), pairs, strict=False)
 
 
-def _of_pairs(table: pl.DataFrame, pairs: pl.Series) -> pl.DataFrame:
+def of_pairs(table: pl.DataFrame, pairs: pl.Series) -> pl.DataFrame:
     return table.filter(pl.col("pair").is_in(pairs.cast(table["pair"].dtype).implode()))
 
 

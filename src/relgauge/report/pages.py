@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +19,13 @@ from relgauge.common.result import as_html
 from relgauge.experiment.experiment import indices
 from relgauge.images.previews import preview_rows
 from relgauge.report import overview
-from relgauge.report.axis import Axis, Span
+from relgauge.report.axis import Axis, Bar, Span
+from relgauge.report.costly_items import costly_items
 from relgauge.report.examples import DEEPEST, choose_examples
 from relgauge.report.html import render, visible
-from relgauge.report.lists import GradeFormat, ListReader, QueryLists, arm_names, given_grades, people_by_pair
+from relgauge.report.lists import GradeFormat, ListReader, QueryLists, Slot, arm_names, given_grades, people_by_pair
 from relgauge.report.ranks import grades_by_rank
+from relgauge.report.tables.comparison import leaderboard_notes, leaderboard_table, metrics_table
 from relgauge.stats.arrays import sum_by
 
 _OPEN_SEGMENTS, _MOST_SEGMENTS = 24, 1000
@@ -31,16 +34,6 @@ _LARGEST_PAGE = 9_500_000  # bytes, so that it can be mailed
 _DETAIL = ((128, 4000), (96, 1000), (56, 200))  # pixels a side and characters of an item: the first that fits
 _EARLIER_NOTICE = re.compile(r"(?s)<!--corrected-->.*?<!--end-->\n")
 TONES = {"improved": "good", "no_harm": "good", "harmed": "bad", "inconclusive": "warn"}
-
-
-@dataclass(frozen=True)
-class Bar:
-    """One row of the chart of intervals."""
-
-    name: str
-    span: Span
-    tone: str
-    measured: Span | None = None  # the interval without what is unmeasured, where that is narrower
 
 
 @dataclass(frozen=True)
@@ -66,15 +59,16 @@ def write_pages(result: Comparison, run: Run, headers: Sequence[str] = ()) -> No
 def _report(result: Comparison, run: Run, headers: Sequence[str]) -> str:
     labels, bars, people = given_grades(run.labels, result.use), [_bar(result, "")], None
     if own_answer := overview.judges_own(result):
-        title = overview.own_answer_title(result)
+        title = f"{overview.own_answer_title(result)}, with no such allowance"
         bars = [_bar(result, "Allowing for errors in the labels"), Bar(title, _span(own_answer), "plain")]
     if isinstance(result, Correction):
-        own = Span(*(run.result[name] for name in ("lift", "lift_low", "lift_high")))
-        bars = [_bar(result, "Corrected by people"), Bar("The judge alone", own, "plain")]
+        bars = [_bar(result, "Corrected by people"), Bar("The judge alone", _stored_span(run.result), "plain")]
         people = people_by_pair(run.experiment, result.labels)
     groups = choose_examples(result, run.graded, people)
     queries = sorted({query for group in groups for query in group.queries})
-    lists = ListReader(run.experiment, labels, run.items, people).read(queries, (0, 1), DEEPEST)
+    reader = ListReader(run.experiment, labels, run.items, people)
+    lists = reader.read(queries, (0, 1), DEEPEST)
+    costly = [] if isinstance(result, Correction) else costly_items(run.experiment, reader)
     values = _opening(result, bars) | {
         "run_name": _folder_name(result.out),
         "arm_names": arm_names(result.control_name, result.name),
@@ -83,17 +77,20 @@ def _report(result: Comparison, run: Run, headers: Sequence[str]) -> str:
         "budgeted": run.graded.draw is not None,
         "grades": grades_by_rank(run),
         "groups": groups,
+        "costly": costly,
         "queries": dict(zip(queries, lists, strict=True)),
         "deepest": DEEPEST,
         "audited": None if people is None else _audited_means(run, labels, people),
     }
-    return render_with_pictures("report.html", lists, headers, **values)
+    return render_with_pictures("report.html", lists, headers, [item.slot for item in costly], **values)
 
 
-def render_with_pictures(template: str, lists: Sequence[QueryLists], headers: Sequence[str], **values: Any) -> str:
+def render_with_pictures(
+    template: str, lists: Sequence[QueryLists], headers: Sequence[str], more: Sequence[Slot] = (), **values: Any
+) -> str:
     """The page with these lists' pictures inside it, at the most detail that keeps it small enough to mail."""
-    images = pl.DataFrame({"image": [slot.image for query in lists for slot in query.slots]}, {"image": pl.String})
-    images = images.drop_nulls().unique()
+    slots = chain(more, *(query.slots for query in lists))
+    images = pl.DataFrame({"image": [slot.image for slot in slots]}, {"image": pl.String}).drop_nulls().unique()
     for pixels, most_text in _DETAIL:
         previews = preview_rows(images, size=pixels, headers=headers)
         pictures = {image: preview.data_url for image, preview in zip(images["image"], previews, strict=True)}
@@ -118,7 +115,7 @@ def _folder_name(out: str | None) -> str:
 
 def write_index(results: Comparisons, folder: Path) -> None:
     """The treatments side by side, each with a link to its own report."""
-    links = [f"{Path(result.out or '').name}/report.html" for result in results.treatments]
+    links = {result.name: f"{_folder_name(result.out)}/report.html" for result in results.treatments}
     write_text(
         folder / "report.html",
         render("index.html", **_side_by_side(results), links=links, run_name=_folder_name(results.out)),
@@ -160,12 +157,16 @@ def _opening(result: Comparison, bars: list[Bar]) -> dict[str, Any]:
     gaps, on_the_judge = list(sentences.unmeasured(result)), list(sentences.on_the_judge(result))
     kept = overview.clearest(result.segments, _MOST_SEGMENTS)
     shown = overview.clearest(kept, _OPEN_SEGMENTS)
+    own_title = overview.own_answer_title(result)  # a second bar shows that figure
     return _charted(bars, result.margin) | {
         "result": result,
+        "figures": [figure for figure in overview.figures(result) if not (bars[1:] and figure.name == own_title)],
+        "changes": list(overview.change_figures(result)),
+        "metrics": metrics_table(result),
         "correction": overview.correction_figures(result) if isinstance(result, Correction) else None,
         "gaps": gaps,
         "on_the_judge": on_the_judge,
-        "limits": [note for note in result.notes if note not in gaps and note not in on_the_judge],
+        "limits": [note for note in result.notes if note not in (*gaps, *on_the_judge, *result.notices)],
         "segments": shown,
         "more_segments": [segment for segment in kept if segment not in shown],
         "segment_axis": Axis.around([_span(segment) for segment in shown], result.margin, reach=_SEGMENT_REACH),
@@ -173,8 +174,14 @@ def _opening(result: Comparison, bars: list[Bar]) -> dict[str, Any]:
 
 
 def _side_by_side(results: Comparisons) -> dict[str, Any]:
-    bars = [_bar(result, result.name) for result in results.treatments]
-    return _charted(bars, results.treatments[0].margin) | {"results": results}
+    places = {arm.name: place for place, arm in enumerate(results.leaderboard)}
+    ranked = sorted(results.treatments, key=lambda result: places[result.name])
+    return _charted([_bar(result, result.name) for result in ranked], ranked[0].margin) | {
+        "results": results,
+        "ranked": ranked,
+        "leaderboard": leaderboard_table(results, most_rows=1000, name_width=200),
+        "leaderboard_notes": leaderboard_notes(results),
+    }
 
 
 def _charted(bars: list[Bar], margin: float) -> dict[str, Any]:
@@ -186,6 +193,16 @@ def _charted(bars: list[Bar], margin: float) -> dict[str, Any]:
         "tones": TONES,
     }
     return helpers | {"bars": bars, "margin": margin, "axis": Axis.around([bar.span for bar in bars], margin)}
+
+
+def stored_chart(result: dict[str, Any]) -> dict[str, Any]:
+    """What the macro `finding` needs to draw a stored result."""
+    bar = Bar("Lift", _stored_span(result), TONES[result["verdict"]])
+    return {"bars": [bar], "margin": result["margin"], "axis": Axis.around([bar.span], result["margin"])}
+
+
+def _stored_span(result: dict[str, Any]) -> Span:
+    return Span(result["lift"], result["lift_low"], result["lift_high"])
 
 
 def _bar(result: Comparison, name: str) -> Bar:

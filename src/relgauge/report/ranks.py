@@ -6,8 +6,8 @@ import numpy as np
 
 from relgauge.analysis.run import Run
 from relgauge.experiment.experiment import indices
-from relgauge.report.lists import given_grades
-from relgauge.stats.arrays import Floats, Indices, sum_by
+from relgauge.report.lists import given_grades, grades_by_pair
+from relgauge.stats.arrays import Indices, sum_by
 from relgauge.stats.metric import LOWEST_GRADE
 
 _MOST_SINGLE_RANKS = 30
@@ -34,20 +34,13 @@ class GradesByRank:
     changes: list[float] | None  # in each column's mean grade, where an empty slot has the lowest grade
 
 
-def _pair_grades(run: Run) -> Floats:
-    """NaN for every pair without a label."""
-    grades = np.full(run.experiment.pairs.height, np.nan)
-    grades[indices(run.labels["pair"])] = given_grades(run.labels, run.result["use"])["grade"].to_numpy()
-    return grades
-
-
 def grades_by_rank(run: Run) -> GradesByRank | None:
     """Over the queries that both arms have, weighted as in the verdict. None if none of their results has a label."""
     experiment, rankings = run.experiment, run.experiment.rankings
     slots, shares = experiment.slots, experiment.shares * ~rankings.absent
     pair, rank = indices(slots["pair"]), indices(slots["rank"])
     weight = (shares / rankings.query_matches)[rankings.pair_query[pair]] * slots["share"].to_numpy()
-    grade = _pair_grades(run)[pair]
+    grade = grades_by_pair(experiment, given_grades(run.labels, run.result["use"]))[pair]
     unknown = np.isnan(grade)
     if not weight[~unknown].any():
         return None

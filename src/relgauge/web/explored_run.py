@@ -1,9 +1,10 @@
 """A comparison or an evaluation, in the one shape that the explorer reads."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 import polars as pl
 
 from relgauge.analysis.estimates import per_query_table
+from relgauge.analysis.evaluation.folder import is_evaluation, open_evaluation
 from relgauge.analysis.run import Run, open_run
 from relgauge.auditing.answers import JOURNAL, answers_table, current_answers
 from relgauge.auditing.plan import AuditPlan
@@ -20,6 +22,7 @@ from relgauge.common.text import tell
 from relgauge.experiment.experiment import AlignedArms
 from relgauge.labelling.query_text import with_texts
 from relgauge.report.lists import GradeFormat, arm_names, given_grades, people_by_pair
+from relgauge.stats.metrics.names import parse_metrics
 from relgauge.tables.items import read_items
 from relgauge.tables.labels import GRADES, read_labels_and_scale
 from relgauge.tables.queries import read_queries
@@ -39,6 +42,7 @@ class Additions:
     human: Source | None = None
     scale: str | None = None
     columns: Sequence[str] = ()
+    replace_items: bool = True  # False if `items` is only for a run that was made without a catalogue
 
 
 @dataclass(frozen=True)
@@ -47,12 +51,24 @@ class ExploredRun:
     result: dict[str, Any]  # the corrected one, if people have corrected it
     arms: AlignedArms
     arm_names: list[str]
-    metrics: list[str]
-    figures: Callable[[Sequence[int], str], pl.DataFrame]  # FIGURES for each query, for these arms and this metric
+    scores: dict[str, list[pl.Series]]  # by metric, the main one first: each arm's score for each query, or null
     labels: pl.DataFrame
     items: pl.DataFrame | None
     comparison: Run | None = None
+    bounds: pl.DataFrame | None = None  # a comparison's FIGURES, which bound a change that missing labels leave open
     human: pl.DataFrame | None = None  # pair, rater, grade
+
+    @cached_property
+    def standings(self) -> dict[int, dict[str, Any]]:
+        """An evaluation's figures for each arm, by its number, best first."""
+        return {self.arm_names.index(arm["name"]): arm for arm in self.result.get("arms", [self.result])}
+
+    def figures(self, arms: Sequence[int], metric: str) -> pl.DataFrame:
+        """FIGURES for each query. The last of the one or two arms stands as the treatment."""
+        if self.bounds is not None and metric == next(iter(self.scores)):
+            return self.bounds
+        control, treatment = self.scores[metric][arms[0]], self.scores[metric][arms[-1]]
+        return pl.DataFrame(dict(zip(FIGURES, [control, treatment, *[treatment - control] * 3], strict=True)))
 
     @cached_property
     def grading(self) -> GradeFormat:
@@ -99,8 +115,8 @@ def modified(folder: Path, *names: str) -> tuple[int, ...]:
 
 
 def open_explored(folder: Path, additions: Additions) -> ExploredRun:
-    run, columns = _comparison(folder), additions.columns
-    if additions.items is not None:
+    run, columns = _evaluation(folder) if is_evaluation(folder) else _comparison(folder), additions.columns
+    if additions.items is not None and (run.items is None or additions.replace_items):
         ids = run.arms.pairs["item_id"].unique()
         run = replace(run, items=read_items(additions.items, ids, columns=columns, measurements=True))
     if additions.human is not None:
@@ -120,8 +136,29 @@ def _comparison(folder: Path) -> ExploredRun:
     result = json.loads(corrected.read_bytes()) if corrected.exists() else run.result
     figures = per_query_table(run.graded).select(FIGURES)
     names = arm_names(run.result.get("control_name", "control"), run.result["name"])
-    labels, metrics = given_grades(run.labels, run.result["use"]), [f"sDCG@{run.experiment.k}"]
-    return ExploredRun(folder, result, run.experiment, names, metrics, lambda *_: figures, labels, run.items, run)
+    scores = {f"sDCG@{run.experiment.k}": figures.select("control", "treatment").get_columns()}
+    if (others := run.table("metrics")) is not None:
+        scores |= {both[0].name.removesuffix(" control"): list(both) for both in batched(others, 2, strict=True)}
+    labels = given_grades(run.labels, run.result["use"])
+    return ExploredRun(
+        folder, result, run.experiment, names, _higher_is_better(scores), labels, run.items, run, figures
+    )
+
+
+def _evaluation(folder: Path) -> ExploredRun:
+    run = open_evaluation(folder)
+    arms = run.scores.partition_by("arm", include_key=False)
+    scores = {metric: [arm[metric] for arm in arms] for metric in arms[0].drop("query_no").columns}
+    labels = given_grades(run.labels, run.result["use"])
+    return ExploredRun(folder, run.result, run.experiment, run.arm_names, _higher_is_better(scores), labels, run.items)
+
+
+def _higher_is_better(scores: dict[str, list[pl.Series]]) -> dict[str, list[pl.Series]]:
+    """A metric such as NoResults is turned round, so that a rise is always a gain."""
+    return dict(
+        (name, arms) if metric.sign > 0 else (f"1 - {name}", [1 - arm for arm in arms])
+        for metric, (name, arms) in zip(parse_metrics(list(scores)), scores.items(), strict=True)
+    )
 
 
 def _human_labels(arms: AlignedArms, source: Source, scale: str | None, columns: Sequence[str] = ()) -> pl.DataFrame:

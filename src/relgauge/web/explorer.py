@@ -1,7 +1,7 @@
 """The explorer's views of one run. A view is the part of a link after the #, as a dictionary."""
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 from urllib.parse import urlencode
 
@@ -19,10 +19,11 @@ from relgauge.auditing.answers import (
 )
 from relgauge.common.errors import InputError
 from relgauge.report import overview
-from relgauge.report.lists import ListReader, item_rows
-from relgauge.report.pages import TONES, sentence
+from relgauge.report.costly_items import CostlyItem, costly_items
+from relgauge.report.lists import ListReader, item_rows, of_pairs
+from relgauge.report.pages import TONES, sentence, stored_chart
 from relgauge.web import query_search
-from relgauge.web.explored_run import FIGURES, ExploredRun
+from relgauge.web.explored_run import ExploredRun
 from relgauge.web.guideline import scale_levels
 from relgauge.web.query_search import MARKS, OUTCOMES, SORTS, SORTS_BY_CHANGE, QueryIndex
 from relgauge.web.server import render
@@ -31,6 +32,8 @@ View = Mapping[str, str]
 
 PAGE_SIZE = 100
 _DEEPEST = 1000
+_DISPUTED = 1.25  # in grades: more than one level of 1-5, or one level of a shorter scale
+_TONES = {"gained": "good", "same": "plain", "undecided": "warn", "lost": "bad"}
 _RATER = "explorer"
 _CHOICES = ("treatment", "arm", "against", "metric")  # the keys of a view that choose what is compared
 
@@ -82,6 +85,9 @@ class Explorer:
         levels = scale_levels(run.grading.scale)
         return self._render("query", view, query=query, row=row, ids=ids, overrides=overrides, levels=levels)
 
+    def costly(self, view: View) -> str:
+        return self._render("costly", view, costly=self._costly)
+
     def people(self) -> pl.DataFrame:
         return self._people(self.run.people_version())
 
@@ -113,23 +119,34 @@ class Explorer:
     def _overview(self, view: View) -> str:
         table = self._marked_table(view)
         outcomes = [
-            (key, name, matching.height, matching["share"].sum())
+            {"key": key, "name": name, "tone": _TONES[key], "queries": rows.height, "share": rows["share"].sum()}
             for key, (name, condition) in OUTCOMES.items()
-            if len(self._arms(view)) == 2 and (matching := table.filter(condition)).height
+            if len(self._arms(view)) == 2 and (rows := table.filter(condition)).height
         ]
-        return self._render("overview", view, outcomes=outcomes, overridden=len(self.overrides()), name=self._name)
+        values = {"outcomes": outcomes, "overridden": len(self.overrides())}
+        return self._render("overview", view, **values | (stored_chart(self.run.result) if self.run.comparison else {}))
+
+    @cached_property
+    def _costly(self) -> list[CostlyItem]:
+        run = self.run
+        return (
+            costly_items(run.comparison.experiment, ListReader(run.arms, run.labels, run.items))
+            if run.comparison
+            else []
+        )
 
     def _arms(self, view: View) -> tuple[int, ...]:
         """The arm to look at, after the one that it is compared with, if there is one."""
         if self.run.comparison:
             return 0, 1
-        count = len(self.run.arm_names)
-        arm = (_number(view.get("arm")) or 0) % count
-        against = _number(view.get("against", str(int(arm == 0))))
-        return (arm,) if against is None or against == arm or against >= count else (against, arm)
+        ranked = [str(number) for number in self.run.standings]
+        arm = view["arm"] if view.get("arm") in ranked else ranked[0]
+        others = [other for other in ranked if other != arm]
+        against = view.get("against", next(iter(others), ""))
+        return (int(against), int(arm)) if against in others else (int(arm),)
 
     def _metric(self, view: View) -> str:
-        return view["metric"] if view.get("metric") in self.run.metrics else self.run.metrics[0]
+        return view["metric"] if view.get("metric") in self.run.scores else next(iter(self.run.scores))
 
     def _sorts(self, view: View) -> dict[str, tuple[str, pl.Expr]]:
         sorts = (SORTS_BY_CHANGE if len(self._arms(view)) == 2 else {}) | SORTS
@@ -142,10 +159,13 @@ class Explorer:
         for arm in arms:
             results = np.bincount(slot_query[aligned.slot_arms == arm], minlength=len(empty))
             empty |= (results == 0) & ~aligned.lacks[arm]
-        return self._index.table.hstack(self.run.figures(arms, metric).select(FIGURES)).with_columns(empty=empty)
+        return self._index.table.hstack(self.run.figures(arms, metric)).with_columns(empty=empty)
 
     def _marked_table(self, view: View) -> pl.DataFrame:
-        labelled = self.run.arms.pairs["query_no"].gather(self.people()["pair"]).cast(pl.UInt32)
+        people = self.people().group_by("pair").agg(people=pl.mean("grade"))
+        people = people.with_columns(self.run.arms.pairs["query_no"].gather(people["pair"]).cast(pl.UInt32))
+        disputed = people.join(of_pairs(self.run.labels, people["pair"]).cast({"pair": pl.Int64}), on="pair")
+        disputed = disputed.filter((pl.col("people") - pl.col("grade")).abs() >= _DISPUTED)
         names = answers_table(self.overrides().values(), "query_id", "query", "market")
         overridden = self._index.table.join(
             names.select("market", key=pl.coalesce("query_id", "query")),
@@ -154,7 +174,8 @@ class Explorer:
             nulls_equal=True,
         )
         return self._table(self._arms(view), self._metric(view)).with_columns(
-            people=pl.col("query_no").is_in(labelled.implode()),
+            people=pl.col("query_no").is_in(people["query_no"].implode()),
+            disputed=pl.col("query_no").is_in(disputed["query_no"].implode()),
             overridden=pl.col("query_no").is_in(overridden["query_no"].implode()),
         )
 
@@ -178,6 +199,7 @@ class Explorer:
             grading=self.run.grading,
             is_weighted=self.run.arms.weighting != "equal",
             segment_prefix=query_search.SEGMENT_PREFIX,
+            item_prefix=query_search.ITEM_PREFIX,
             overview=overview,
             sentence=sentence,
             tones=TONES,

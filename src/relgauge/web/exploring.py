@@ -14,7 +14,7 @@ from relgauge.web.explorer import Explorer, View
 from relgauge.web.pictures import PictureLoader
 from relgauge.web.server import field, render
 
-_PARTS = ("header", "filters", "queries", "detail")
+_PARTS = ("header", "filters", "queries", "detail", "costly")
 _THUMBNAIL, _LARGE = 240, 1200  # pixels a side
 
 

@@ -71,7 +71,7 @@ def build_guideline(text: str | None, scale: Scale) -> Guideline:
             f"raters cannot label on the scale {scale}: it takes whole numbers, and at most {MOST_LEVELS} levels. "
             "Give --scale, such as 0-3"
         )
-    if text is not None and (described := described_scale(text)) and not _matches(described, scale):
+    if text is not None and (described := described_scale(text)) and not describes(described, scale):
         raise InputError(
             f"the guideline describes the scale {described}, and the labels are to be on {scale}. "
             f"Give --scale {described}, or a guideline for {scale}"
@@ -103,7 +103,8 @@ def scale_levels(scale: Scale, names: dict[int, str] | None = None) -> list[Leve
     return levels
 
 
-def _matches(described: Scale, scale: Scale) -> bool:
+def describes(described: Scale, scale: Scale) -> bool:
+    """A guideline may number the levels of a scale of words."""
     return described.high - described.low == scale.high - scale.low if scale.words else described == scale
 
 

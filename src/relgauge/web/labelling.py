@@ -7,6 +7,7 @@ from typing import Any
 
 from flask import Blueprint, Response, abort, request
 
+from relgauge.auditing.stopping import Stopping
 from relgauge.web.assignments import Assignment, AssignmentQueue, NameInUse, Rater
 from relgauge.web.cards import CardLoader
 from relgauge.web.guideline import Guideline
@@ -22,7 +23,7 @@ def labelling_routes(
     cards: CardLoader,
     pictures: PictureLoader,
     guideline: Guideline,
-    stopping: Callable[[], dict[str, Any] | None],
+    stopping: Callable[[], Stopping] | None,
 ) -> Blueprint:
     """`stopping` says whether an audit has enough labels, without saying which way the verdict goes."""
     routes = Blueprint("labelling", __name__)
@@ -49,7 +50,7 @@ def labelling_routes(
 
     @routes.post("/start")
     def start() -> dict[str, Any]:
-        return {"identity": identity, **asdict(guideline)}
+        return {"identity": identity, "may_stop": bool(stopping), **asdict(guideline)}
 
     @routes.post("/card")
     def card() -> dict[str, Any]:
@@ -77,6 +78,8 @@ def labelling_routes(
 
     @routes.post("/stopping")
     def advice() -> dict[str, Any]:
-        return stopping() or {}
+        # Once every pair has an answer there is nothing to save, and the overlap and the skips are still worth doing.
+        progress = queue.progress()
+        return asdict(stopping()) if stopping and progress.answered < progress.pairs else {}
 
     return routes

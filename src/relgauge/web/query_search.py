@@ -17,19 +17,20 @@ _CHANGE = pl.coalesce("delta", pl.when(_high < 0).then(_high).when(_low > 0).the
 _LOST, _GAINED, _SAME = _high < -ZERO, _low > ZERO, (_low >= -ZERO) & (_high <= ZERO)
 
 OUTCOMES = {
-    "lost": ("Lost", _LOST),
+    "gained": ("Gained", _GAINED),
     "same": ("Unchanged", _SAME),
     "undecided": ("Undecided", ~(_LOST | _GAINED | _SAME)),
-    "gained": ("Gained", _GAINED),
+    "lost": ("Lost", _LOST),
 }
 MARKS = {
     "empty": ("With no results", pl.col("empty")),
     "people": ("Labelled by people", pl.col("people")),
+    "disputed": ("Where people disagree", pl.col("disputed")),
     "overridden": ("With grades set here", pl.col("overridden")),
 }
 # Each is sorted in ascending order.
 SORTS_BY_CHANGE = {
-    "impact": ("Most harm to the result", _CHANGE * pl.col("share")),
+    "impact": ("Loss \u00d7 traffic", _CHANGE * pl.col("share")),
     "loss": ("Largest loss", _CHANGE),
     "gain": ("Largest gain", -_CHANGE),
 }

@@ -7,7 +7,7 @@ const MS_TO_SEE_A_PAIR = 250;
 const MS_BETWEEN_STOPPING_CHECKS = 5000;
 
 const cards = new Map(); // by pair: the promise of its card
-let identity, levels, state;
+let identity, levels, mayStop, state;
 let shown; // the pair on the screen, which is the only one that can be answered
 let needsPicture = false; // the shown pair has no text, and its picture has not arrived
 let unconfirmed; // the pair of an answer or undo that got no reply, so that the server may or may not have saved it
@@ -157,7 +157,7 @@ function showProgress() {
   $("last").textContent = last ? `${label ? `Saved ${label.text} for` : "Skipped"} “${last.query}”` : "";
   $("reopen").hidden = !own_skips || isSettled;
   $("reopen").textContent = `Look again at ${own_skips} that you skipped`;
-  $("awaiting").hidden = !progress.awaiting_overlap;
+  $("awaiting").hidden = !progress.awaiting_overlap || isSettled;
   $("awaiting").textContent = `${progress.awaiting_overlap} of the pairs still need another rater.`;
 }
 
@@ -173,12 +173,13 @@ function showAgreement(agreement) {
 
 // In the background: raters never wait for it.
 async function checkStopping(now) {
-  if (!now && Date.now() - lastStoppingCheck < MS_BETWEEN_STOPPING_CHECKS) return;
+  if (!mayStop || (!now && Date.now() - lastStoppingCheck < MS_BETWEEN_STOPPING_CHECKS)) return;
   lastStoppingCheck = Date.now();
-  const advice = await ask("stopping").catch(() => ({}));
-  $("stopping").hidden = !advice.can_stop;
+  const advice = await ask("stopping").catch(() => null);
+  if (!advice) return;
+  isSettled = Boolean(advice.can_stop);
   $("stopping").textContent = advice.message;
-  isSettled = Boolean(advice.must_stop);
+  $("stopping").className = isSettled ? "callout good" : "muted small";
 }
 
 function showGuideline(paragraphs) {
@@ -224,7 +225,7 @@ function askIfSamePerson({ name, answers, suggestion }) {
 async function resume(take_over = false) {
   const opening = await post("start");
   if (identity !== opening.identity) cards.clear();
-  ({ identity, levels } = opening);
+  ({ identity, levels, may_stop: mayStop } = opening);
   showGuideline(opening.paragraphs);
   if (!rater) return askName();
   await checkStopping(true);

@@ -101,6 +101,14 @@ function prepareDetail() {
   for (const frame of all("[data-picture]")) visible.observe(frame);
   for (const result of all(".rows .result")) resized.observe(result);
   if (view().has("query")) scrollTo(0, 0);
+  if ($("later")) attempt(() => fillIn($("later")), "Cannot show all of this");
+}
+
+// A part that is slow to compute on a large run, so the page does not wait for it.
+async function fillIn(place) {
+  const { part } = place.dataset;
+  place.innerHTML = (await post("parts", { view: view().toString(), parts: [part] }))[part];
+  for (const frame of place.querySelectorAll("[data-picture]")) visible.observe(frame);
 }
 
 const pictureOf = (frame, details) =>
