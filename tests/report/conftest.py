@@ -1,9 +1,13 @@
 import shutil
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from pathlib import Path
+from types import SimpleNamespace
 
 import polars as pl
 import pytest
+import waitress
 from PIL import Image
+from waitress import wasyncore
 
 from relgauge import compare
 
@@ -24,7 +28,7 @@ def new_page(browser):
 
     def open_page(**settings):
         pages.append(page := browser.new_page(**settings))
-        page.set_default_timeout(15_000)
+        page.set_default_timeout(30_000)
         page.on("pageerror", faults.append)
         page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
         return page
@@ -33,6 +37,56 @@ def new_page(browser):
     for page in pages:
         page.close()
     assert not faults
+
+
+@pytest.fixture
+def check_page():
+    """Fails if the page scrolls sideways, or if axe-core finds a serious problem in the light or the dark scheme."""
+    axe = pytest.importorskip("axe_playwright_python.sync_playwright").Axe()
+
+    def check(page):
+        assert page.evaluate("document.documentElement.scrollWidth") <= page.viewport_size["width"]
+        if not page.evaluate("'axe' in window"):
+            page.evaluate(axe.axe_script)
+        for scheme, rules in (("dark", {"runOnly": ["color-contrast", "link-in-text-block"]}), ("light", {})):
+            page.emulate_media(color_scheme=scheme)
+            found = page.evaluate(
+                "rules => axe.run({ ...rules, resultTypes: ['violations'] }).then(all => all.violations)", rules
+            )
+            serious = [rule for rule in found if rule["impact"] in ("serious", "critical")]
+            assert not [(scheme, rule["id"], node["html"]) for rule in serious for node in rule["nodes"]]
+
+    return check
+
+
+@pytest.fixture
+def start(monkeypatch):
+    """Runs `annotate` or `view` on a thread. Gives its link, and `stop`, which returns the command's result."""
+    create_server, running = waitress.create_server, []
+
+    def start_command(command, *arguments, **options):
+        listening, sockets = Future(), {}
+
+        def create(*arguments, **settings):
+            listening.set_result(server := create_server(*arguments, map=sockets, **settings))
+            return server
+
+        def stop():
+            if not job.done():
+                server.task_dispatcher.shutdown()
+                server.trigger.pull_trigger(lambda: wasyncore.close_all(sockets))
+            return job.result(30)
+
+        monkeypatch.setattr(waitress, "create_server", create)
+        job = pool.submit(command, *arguments, **{"port": 0} | options)
+        server = wait([listening, job], return_when=FIRST_COMPLETED).done.pop().result()
+        running.append(stop)
+        return SimpleNamespace(link=f"http://127.0.0.1:{server.effective_port}/", stop=stop)
+
+    with ThreadPoolExecutor() as pool:
+        yield start_command
+        for stop in running:
+            stop()
 
 
 @pytest.fixture

@@ -1,7 +1,9 @@
+import json
 import re
 from pathlib import Path
 from types import SimpleNamespace
 
+import experiments
 import numpy as np
 import polars as pl
 import pytest
@@ -15,6 +17,7 @@ from relgauge.analysis.run import open_run
 from relgauge.auditing.sheet import audit_pairs
 from relgauge.judges.protocol import JudgeSpec
 from relgauge.report.axis import Axis, Span
+from relgauge.report.examples import shown_pairs
 from relgauge.report.lists import item_rows
 from relgauge.report.ranks import grades_by_rank
 from relgauge.stats.metric import discounts
@@ -37,16 +40,23 @@ def marks(example):
     return [text.removeprefix("Grade ") for text in texts(example, ".marks")]
 
 
+def correct_in_reverse(run):
+    """People who prefer the items that the judge liked least."""
+    relgauge.audit(run, size=100)
+    labels = pl.col("item_id").replace_strict({"a": 1, "b": 2, "c": 4, "d": 5})
+    return relgauge.correct(run, human=audit_pairs(open_run(run)).with_columns(label=labels))
+
+
 def test_examples_come_in_order_with_grades_and_moves(shop):
     shop(MIXED)
     page = read()
     assert texts(page, ".lost h3") == ["worst", "worse"]
     assert texts(page, ".gained h3") == ["better"]
     worst = page.select_one(".lost .example")
-    assert marks(worst) == ["5 to 3", "4 out", "2 to 2", "1 new", "2 ▲1", "5 ▼2"]
+    assert marks(worst) == ["5 → #3", "4 out", "2 → #2", "1 new", "2 ▲1", "5 ▼2"]
     assert texts(worst, ".title") == [f"Item {letter}" for letter in "abcdca"]
     assert texts(worst, ".badge") == [f"{discounts(3) @ [1 - 5, 2 - 4, 5 - 2]:+.3f}"]
-    assert marks(page.select_one(".gained")) == ["1 out", "2 to 3", "5 new", "4 new", "2 ▼1"]
+    assert marks(page.select_one(".gained")) == ["1 out", "2 → #3", "5 new", "4 new", "2 ▼1"]
     assert texts(page, ".gained li.empty") == ["3 No result"]
 
 
@@ -83,6 +93,56 @@ def test_a_budget_shows_no_grade_that_it_did_not_buy(shop):
     assert page.select(".example .chip.unlabelled")
     assert "not a fair sample" in texts(page, "#grades")[0]
     assert texts(page, "#grades h3") == ["Control", "Treatment"]
+
+
+@pytest.mark.parametrize("budget", [60, 200, 400])
+def test_under_a_budget_no_query_is_listed_the_wrong_way_and_no_estimate_as_exact(budget):
+    control, treatment, labels = experiments.shop(60, k=5)
+    truth = dict(relgauge.compare(control, treatment, labels=labels).per_query.select("query", "delta").iter_rows())
+    result = relgauge.compare(control, treatment, labels=labels, budget=budget, out="run")
+    page = read()
+    assert page.select(".example")
+    assert all(truth[query] > 0 for query in texts(page, ".gained h3"))
+    assert all(truth[query] < 0 for query in texts(page, ".lost h3"))
+    assert result.level_estimated == (f"about {result.control:.2f}" in texts(page, ".verdict dd"))
+
+
+def test_the_page_has_the_judges_own_answer_the_advice_and_the_notices_with_no_path():
+    control, treatment, labels = experiments.shop(40, k=5, noise=(1.0, 1.3))
+    files = [Path(name).absolute() for name in ("bm25.csv", "hybrid.csv", "judged.csv")]
+    for table, file in zip((control, treatment, labels), files, strict=True):
+        table.write_csv(file)
+    Path("relgauge.toml").write_text(f"judged = {json.dumps(str(files[2]))}")
+    result = relgauge.compare(*files[:2], metrics=["P@3"], out=Path("run").absolute())
+    page = read()
+    assert texts(page, ".masthead span") == ["hybrid against bm25"]
+    assert texts(page.select_one(".example"), ".arm-name") == ["Control: bm25", "Treatment: hybrid"]
+    assert texts(page, ".bar-name b")[1].startswith("The judge's own answer")
+    assert result.advice.text[:40] in texts(page, "#advice")[0]
+    assert texts(page, "#advice .command")[0].startswith("relgauge ")
+    assert "judged = judged.csv" in texts(page, "#notices li")[0]
+    assert f"{result.outcomes.wins} / {result.outcomes.ties} / {result.outcomes.losses}" in texts(page, "#changes dd")
+    assert texts(page, "#changes tbody td")[:2] == ["P@3", f"{result.metrics[0].control:.4f}"]
+    assert not any(str(Path.cwd()) in Path("run", name).read_text("utf-8") for name in ("report.html", "summary.md"))
+
+
+def test_the_item_that_cost_most_is_named_with_its_part_in_the_lift(shop):
+    result = shop({f"query {n}": ("ab", "ad" if n < 20 else "ab") for n in range(30)}, k=2)
+    assert texts(read(), "#costly .title") == ["Item b", "Item d"]
+    assert texts(read(), "#costly li .muted") == [
+        "Fell or left in 20 queries; mean grade 4",
+        "Rose or entered in 20 queries; mean grade 1",
+    ]
+    parts = [float(text.rstrip("%")) for text in texts(read(), "#costly .badge")]
+    assert sum(parts) == pytest.approx(100 * result.lift, abs=0.02)
+
+
+def test_a_judge_is_asked_for_the_reasons_of_just_the_pairs_that_are_shown(shop):
+    run = open_run(result := shop(HARMED))
+    shown = {
+        (example.h3.get_text(), slot["title"]) for example in read().select(".example") for slot in example.select("li")
+    }
+    assert set(run.experiment.named_pairs(shown_pairs(result, run.graded)).iter_rows()) == shown != set()
 
 
 @pytest.mark.parametrize("unlabelled", ["bound", "lowest"])
@@ -134,19 +194,23 @@ def test_a_blind_judge_is_shown_as_one_and_its_folder_stays_private(shop):
 def test_several_treatments_get_an_index(shop):
     shop({query: (*lists, "abc") for query, lists in HARMED.items()})
     index = read()
-    assert texts(index, "h1") == ["1 of 2 treatments passed"]
-    own = [read(Path("run", link["href"])) for link in index.select("h2 a")]
-    assert [texts(page, ".verdict .badge") for page in own] == [["Harmed"], ["No harm"]]
+    assert texts(index, "h1")[0].startswith("1 of 2 treatments passed")
+    own = [read(Path("run", link["href"])) for link in index.select("h3 a")]
+    assert [texts(page, ".verdict .badge") for page in own] == [["No harm"], ["Harmed"]]
     assert "1 of 2 treatments passed" in Path("run/summary.md").read_text(encoding="utf-8")
+    assert len(index.select(".verdict tbody tr")) == 3
+
+    harmed = Path("run", index.select("h3 a")[1]["href"]).parent
+    for _ in range(2):  # a second correction replaces the first one's notice
+        correct_in_reverse(harmed)
+    assert texts(read(), "#corrections li b") == ["Improved, passed"]
+    assert Path("run/summary.md").read_text(encoding="utf-8").count(f"{harmed.name}/report.html`: improved") == 1
 
 
 def test_a_correction_stands_beside_the_judges_answer(shop):
     judged = shop(HARMED)
-    relgauge.audit("run", size=100)
-    people = audit_pairs(open_run("run")).with_columns(
-        label=pl.col("item_id").replace_strict({"a": 1, "b": 2, "c": 4, "d": 5})
-    )
-    result = relgauge.correct("run", human=people)
+    result = correct_in_reverse("run")
+    assert json.loads(Path("run/result.json").read_bytes())["corrected"]["verdict"] == "improved"
     page = read("run/corrected.html")
     assert (judged.verdict, texts(page, ".verdict .badge")) == ("harmed", ["Improved"])
     expected = [f"{delta:+.4f}" for delta in (result.delta, judged.delta, result.bias.delta)]
@@ -181,25 +245,44 @@ def test_the_page_stays_under_10_mb():
     assert Path("run/summary.md").stat().st_size < 65_000  # the most that a pull request's comment holds
 
 
-@pytest.mark.parametrize("scheme", ["light", "dark"])
 @pytest.mark.parametrize("width", [360, 1280])
-def test_the_page_opens_offline_and_users_text_stays_text(shop, new_page, width, scheme):
+def test_the_page_opens_offline_and_users_text_stays_text(shop, new_page, check_page, width):
     lists = {f"{HOSTILE} {query}": arms for query, arms in HARMED.items()}
-    shop(lists, suffix=HOSTILE, segments=pl.DataFrame({"query": list(lists), "<b>kind": HOSTILE[:55]}))
-    page, requests = new_page(viewport={"width": width, "height": 800}, color_scheme=scheme, offline=True), []
+    shop(lists, suffix=HOSTILE, segments=pl.DataFrame({"query": list(lists), "<b>kind": HOSTILE * 2}))
+    page, requests = new_page(viewport={"width": width, "height": 800}, offline=True), []
     page.on("request", lambda request: requests.append(request.url))
     page.goto(address := Path("run/report.html").absolute().as_uri())
     assert [url for url in requests if not url.startswith("data:")] == [address]
     assert page.locator("script, [onerror]").count() == 0
     assert page.locator(".lost h3").first.inner_text().startswith(HOSTILE)
-    assert page.locator(".segment bdi").inner_text() == HOSTILE[:55]
+    assert page.locator(".segment bdi").inner_text() == HOSTILE * 2
+    assert page.locator(".segment > :first-child").evaluate("name => name.scrollWidth <= name.clientWidth")
     assert HOSTILE in page.locator(".lost li").first.get_attribute("title")
-    assert page.evaluate("[...document.images].map(image => image.naturalWidth)") == [40] * 30
-    assert page.evaluate("document.documentElement.scrollWidth") == width
-    ink = page.evaluate("getComputedStyle(document.querySelector('h1')).color")
-    assert (int(re.search(r"\d+", ink)[0]) > 128) == (scheme == "dark")
+    assert page.evaluate("[...document.querySelectorAll('.example img')].map(image => image.naturalWidth)") == [40] * 30
+    for scheme in ("dark", "light"):
+        page.emulate_media(color_scheme=scheme)
+        ink = page.evaluate("getComputedStyle(document.querySelector('h1')).color")
+        assert (int(re.search(r"\d+", ink)[0]) > 128) == (scheme == "dark")
+    check_page(page)
     bar, margin, zero = (page.locator(f".zoned .{part}").bounding_box() for part in ("range", "margin", "zero"))
     assert 0 < bar["x"] < bar["x"] + bar["width"] < margin["x"] < zero["x"] < width
+
+
+@pytest.mark.parametrize("pictures", [True, False])
+def test_every_rank_shows_its_picture_and_title_or_its_passage(shop, new_page, pictures):
+    shop(MIXED, out=None)  # for its pictures
+    ids, passage = [f"i{n}" for n in range(25)], "The same opening words. " * 15
+    control = pl.DataFrame({"query": "boots", "rank": range(1, 26), "item_id": ids})
+    fields = {"image": "a.png", "title": ids} if pictures else {"text": [passage + item for item in ids]}
+    labels = control.select("query", "item_id", label=5 - pl.col("rank") // 6)
+    items = pl.DataFrame({"item_id": ids} | fields)
+    relgauge.compare(control, control.with_columns(rank=26 - pl.col("rank")), labels=labels, items=items, out="run")
+    page = new_page(offline=True)
+    page.goto(Path("run/report.html").absolute().as_uri())
+    page.get_by_text("to 25").press("Enter")
+    shown = page.locator(".example .arm:first-child .about:visible").all_inner_texts()
+    assert shown == (ids if pictures else [passage + item for item in ids])
+    assert page.locator(".example img:visible").count() == 50 * pictures
 
 
 def test_a_notebook_shows_the_verdict_and_keeps_its_own_styles(shop, new_page):
