@@ -214,6 +214,16 @@ def test_an_address_with_no_cluster_is_refused_at_once():
         cluster._connect(f"127.0.0.1:{unheard.getsockname()[1]}")
 
 
+def test_a_cluster_of_other_machines_gets_a_precision_that_gpus_take():
+    with chosen_judge("default", ray="auto") as spec:  # Ray is joined only when there is work
+        assert spec.identity["precision"] in ("float32", "bfloat16")
+
+
+def test_a_server_is_not_run_on_ray(serve):
+    with pytest.raises(InputError, match="For a server"):
+        label(serve(None).url, ray=1)
+
+
 @pytest.mark.parametrize("asked", ["0", "many", -1])
 def test_a_wrong_option_is_refused(asked):
     with pytest.raises(InputError, match="--ray takes"):

@@ -12,11 +12,12 @@ from typing import TYPE_CHECKING, Any
 
 from relgauge.common.errors import InputError
 from relgauge.common.options import whole
+from relgauge.images.fetching import is_url
 from relgauge.images.loader import Images
 from relgauge.judges.choose import choose_judge
 from relgauge.judges.distributed.images import RayImages
 from relgauge.judges.protocol import Judge, JudgeSpec
-from relgauge.models.devices import announce_device, requested_device, use_device
+from relgauge.models.devices import announce_device, choose_precision, requested_device, use_device
 
 if TYPE_CHECKING:
     from relgauge.judges.distributed.pool import RayPool
@@ -28,12 +29,15 @@ def chosen_judge(
 ) -> Iterator[JudgeSpec]:
     """`choose_judge`, on the device or the Ray cluster that was asked for. Ray changes no label's key."""
     cluster = None if ray is None else _parse_ray_option(ray)
+    if cluster is not None and isinstance(name, str) and is_url(name):
+        raise InputError("--ray is for a judge that relgauge runs itself. For a server, raise RELGAUGE_REQUESTS")
     with use_device(device), ExitStack() as stack:
+        if isinstance(cluster, str) and cluster != "local" and requested_device() != "cpu":
+            # A judge's own default may be int8, for this machine's CPU, which the workers' GPUs would refuse.
+            settings["precision"] = choose_precision(settings.get("precision"))
         spec = choose_judge(name, **settings)
         if cluster is None:
             yield replace(spec, load=partial(_announce_and_load, spec)) if "precision" in spec.identity else spec
-        elif spec.identity.get("kind") == "server":
-            raise InputError("--ray is for a judge that relgauge runs itself. For a server, raise RELGAUGE_REQUESTS")
         else:
             session = _RaySession(cluster, _worker_loader(name, spec, settings), spec.identity.get("precision"), stack)
             yield replace(spec, load=session.judge, open_images=session.open_images, gives_reasons=False)
