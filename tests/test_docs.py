@@ -88,6 +88,11 @@ def test_the_guide_to_audits(follow):
     assert saved("audited/corrected.json")["verdict"] == "harmed"
 
 
+def test_the_guide_to_evaluation(follow):
+    assert "By the judge's grades, control scores" in follow("evaluate")
+    assert "| Rank | Arm |" in Path("leaderboard.md").read_text()
+
+
 def test_the_guide_to_history(follow):
     assert "Changed here: K (now 5)" in follow("history")
     assert "rollback" in Path("history.html").read_text()
