@@ -218,8 +218,6 @@ def open_labels(chosen: LabelOptions, judge: JudgeOptions, texts: pl.DataFrame |
             validation = read_validation(
                 chosen.validation, judge=spec, table=table, grades=model.grades if model else None
             )
-            if table and Path(table).name != Path(validation.name).name:
-                notice(f"The validation is of {validation.name}. It holds for {table} only if one model made both.")
         elif chosen.validation is not None:
             notice("--validation is not used, since the labels are people's. For a model's table, use --judged.")
         yield LabelSource(people, model, labeller, validation, chosen)

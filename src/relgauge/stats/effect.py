@@ -92,7 +92,12 @@ def effect(
         estimate=point,
         unmeasured=max(point.value - low.value, high.value - point.value, 0.0),
     )
-    return replace(found, mde=found.mde_of(point, alpha)) if point.df > 0 else found
+    if point.df <= 0:
+        return found
+    mde = found.mde_of(point, alpha)
+    if found.unmeasured and found.lift is not None:  # The bounds have a variance and a level of their own.
+        mde = max(mde, found.lift - found.lift_low, found.lift_high - found.lift)
+    return replace(found, mde=mde)
 
 
 def _lift_end(domain: Domain, delta: Measure, level: Bounded, end: float, side: int, alpha: float) -> float:

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import ndtri, stdtr, stdtrit
+import scipy  # loads scipy.special on first use, which a command that only opens a result never reaches
 
 from relgauge.stats.arrays import ZERO, Floats, without_rounding
 from relgauge.stats.design import Domain
@@ -84,8 +84,10 @@ class Estimate:
     def detectable(self, alpha: float = ALPHA) -> float:
         """The minimum detectable effect: the smallest true difference that is found 80% of the time."""
         rule_of_three = -math.log(alpha) * max(self._unseen(True), self._unseen(False))
-        half_width = math.hypot(max(float(ndtri(1 - alpha / 2)) * self._total_se, rule_of_three), self.systematic)
-        return half_width + float(ndtri(POWER)) * self._total_se
+        half_width = math.hypot(
+            max(float(scipy.special.ndtri(1 - alpha / 2)) * self._total_se, rule_of_three), self.systematic
+        )
+        return half_width + float(scipy.special.ndtri(POWER)) * self._total_se
 
     def interval(self, alpha: float = ALPHA) -> tuple[float, float]:
         """On each side the widest of the t interval, a skew-corrected score interval and the rule of three.
@@ -94,7 +96,7 @@ class Estimate:
         """
         if self.df <= 0:
             return -math.inf, math.inf
-        t = float(stdtrit(self.df, 1 - alpha / 2))
+        t = float(scipy.special.stdtrit(self.df, 1 - alpha / 2))
         half_width, shift = t * self._total_se, t * t * self._total_skew
         skewed = math.hypot(half_width, shift)
         below = max(half_width, skewed - shift, -math.log(alpha) * self._unseen(falling=True))
@@ -129,7 +131,7 @@ class Estimate:
     def _t_test(self, distance: float, se: float) -> float:
         if self.df <= 0 or not distance:
             return 1.0
-        return float(2 * stdtr(self.df, -distance / se)) if se else 0.0
+        return float(2 * scipy.special.stdtr(self.df, -distance / se)) if se else 0.0
 
 
 def mean(domain: Domain, measure: Measure) -> float:
