@@ -126,6 +126,11 @@ def test_two_indices_that_use_one_id(api, queries):
     assert collect(api, advised, answer, queries).arm["item_id"].to_list() == ["books:1", "toys:1"]
 
 
+def test_half_an_emoji_does_not_lose_the_run(api):
+    collect(api, "meilisearch", {"hits": [{"id": 1, "title": "Hat \ud83d"}]})
+    assert read_items("items.csv", None)["title"].item() == "Hat ?"
+
+
 def test_an_item_that_is_returned_twice_is_reported(api):
     copies = [{"_index": name, "_id": "1", "_source": HAT} for name in ("live", "replica")]
     result = collect(api, "opensearch", {"hits": {"hits": copies}})

@@ -54,6 +54,15 @@ def test_compressed(suffix, pack, save):
         read_log(save(pack(LOG)[:-9], f"half.csv.{suffix}"))
 
 
+def test_a_full_temporary_folder_is_not_blamed_on_the_file(save, monkeypatch):
+    if not Path("/dev/full").exists():
+        pytest.skip("needs /dev/full")
+    Path("log.csv").symlink_to("/dev/full")
+    monkeypatch.setattr(local_copies, "scratch_folder", Path.cwd)
+    with pytest.raises(InputError, match=r"^\S+ has no room for a copy of log.csv.*TMPDIR"):
+        read_log(save(gzip.compress(LOG), "log.csv.gz"))
+
+
 def test_a_folder_of_parts_with_partitions(save):
     save(LOG, "log [2]/market=de/part-0.csv")
     save(gzip.compress(b"Count;Query\n3;hat\n"), "log [2]/market=de/part-1.csv.gz")

@@ -140,4 +140,5 @@ def _texts(document: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
 
 def _cell(value: Any) -> str:
     members = [str(member) for member in (value if isinstance(value, list) else [value]) if member is not None]
-    return json.dumps(members, ensure_ascii=False) if len(members) > 1 else "".join(members)
+    text = json.dumps(members, ensure_ascii=False) if len(members) > 1 else "".join(members)
+    return text.encode(errors="replace").decode()  # an API that shortens text may cut an emoji in half

@@ -37,8 +37,12 @@ class Journal:
     def add(self, row: Row, hits: Sequence[Hit]) -> None:
         ids = [hit.item_id for hit in hits]
         new = {hit.item_id: hit.fields for hit in hits if (row.get("market", ""), hit.item_id) not in self.items}
-        with self._path.open("a", encoding="utf-8") as file:
-            file.write("\n" + json.dumps([time.time(), row, ids, new]))
+        try:
+            with self._path.open("a", encoding="utf-8") as file:
+                file.write("\n" + json.dumps([time.time(), row, ids, new]))
+        except OSError as error:
+            error.filename = str(self._path)  # a full disk names no file
+            raise
         self._note(row, ids, new)
 
     def _note(self, row: Row, ids: list[str], items: dict[str, dict[str, str]]) -> None:

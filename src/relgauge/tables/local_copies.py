@@ -1,6 +1,7 @@
 """Copies of downloaded, unpacked and piped tables, so that every format reads as it does from disk."""
 
 import atexit
+import errno
 import re
 import shutil
 import tempfile
@@ -30,9 +31,21 @@ def scratch_folder() -> Path:
 
 def copied(file: IO[bytes], name: str) -> Path:
     path = scratch_folder() / name
-    with path.open("wb") as copy:
-        shutil.copyfileobj(file, copy, 1 << 20)
+    _write(path, iter(lambda: file.read(1 << 20), b""))
     return path
+
+
+def _write(path: Path, chunks: Iterable[Any]) -> None:
+    try:
+        with path.open("wb") as file:
+            file.writelines(chunks)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EFBIG, errno.EDQUOT):
+            raise InputError(
+                f"{tempfile.gettempdir()} has no room for a copy of {path.name} ({error.strerror}). "
+                "Set TMPDIR to a folder that has"
+            ) from None
+        raise
 
 
 def download(url: str, name: str) -> Path:
@@ -121,6 +134,5 @@ def _copy(url: str, version: str | None, keys: Mapping[str, Any], fetch: Callabl
     folder = scratch_folder()
     for relative, key in keys.items():
         (folder / relative).parent.mkdir(parents=True, exist_ok=True)
-        with (folder / relative).open("wb") as file:
-            file.writelines(fetch(key))
+        _write(folder / relative, fetch(key))
     return _copies.setdefault((url, version), folder) if version else folder

@@ -136,6 +136,8 @@ def unpacked(part: Part) -> list[Part]:
         return [part]
     try:
         files = _unpack(part.path, part.path.stat().st_mtime_ns)
+    except InputError:
+        raise
     except Exception as error:  # each decompressor has errors of its own
         raise InputError(f"{part.name} could not be unpacked ({error}): it may be cut short") from error
     return [Part(file, part.name, part.partition) for file in files]

@@ -111,4 +111,6 @@ def listed_in(cell: str) -> list[str] | None:
             members = [ast.literal_eval(member) for member in re.findall(_QUOTED, cell)]
         except (ValueError, SyntaxError):
             return None
-    return members if all(member is None or isinstance(member, str) for member in members) else None
+    if not all(member is None or isinstance(member, str) for member in members):
+        return None
+    return [member and member.encode(errors="replace").decode() for member in members]  # "\\ud83d" is half an emoji

@@ -25,6 +25,7 @@ from relgauge.tables.formats import (
 )
 from relgauge.tables.formats.encoding import as_utf8
 from relgauge.tables.formats.header import Header, find_header
+from relgauge.tables.formats.records import known_layout
 from relgauge.tables.parsed import MAX_COLUMNS, ROW, Parsed
 from relgauge.tables.shapes import ITEMS, LOG, QUERIES, REQUESTS, Renames, Shape
 from relgauge.tables.source import Part
@@ -97,4 +98,5 @@ def flat_table(parsed: Parsed, shape: Shape, renames: Renames, name: str) -> Par
     if len(rows.collect_schema()) > MAX_COLUMNS + 1:
         raise InputError(f"{name} has more columns than the limit of {MAX_COLUMNS:,}")
     parsed = replace(parsed, rows=rows if ROW in rows.collect_schema() else rows.with_row_index(ROW, 1))
-    return next(filter(None, (reshape(parsed, shape, renames, name) for reshape in COLUMN_LAYOUTS)), parsed)
+    with known_layout(name, shape):
+        return next(filter(None, (reshape(parsed, shape, renames, name) for reshape in COLUMN_LAYOUTS)), parsed)

@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from relgauge.common.errors import InputError
-from relgauge.tables.formats.records import Records, as_frame, scan_json_lines
+from relgauge.tables.formats.records import Records, as_frame, known_layout, scan_json_lines
 from relgauge.tables.parsed import MAX_JSON_DEPTH, Parsed
 from relgauge.tables.shapes import ITEMS, Renames, Shape, candidates
 from relgauge.tables.source import Part
@@ -30,15 +30,12 @@ def read_json(
         rows = _scan_lines(part) if streamed else _read_lines(data, part.name)
         return Parsed(_without_bulk_actions(rows, shape, renames))
     document = parse_json(part.path.read_bytes() if streamed else data, part.name)
-    try:
+    with known_layout(part.name, shape):
         known = next(filter(None, (read(document, shape, part.name) for read in readers)), None)
         records = known or Records(_records(document, shape, renames))
         if not records.rows:
             raise InputError(f"{part.name} has no rows")
         return Parsed(as_frame(records.rows, part.name), scale=records.scale)
-    except (LookupError, TypeError, AttributeError, ValueError) as error:
-        cause = f"{error} is missing" if isinstance(error, KeyError) else f"a value has the wrong form ({error})"
-        raise InputError(f"{part.name} is JSON, but not {shape.name} in a layout that is known: {cause}") from None
 
 
 def parse_json(text: str | bytes, name: str) -> Any:

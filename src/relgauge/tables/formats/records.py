@@ -1,7 +1,8 @@
 """What the readers of other tools' labels share."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -11,8 +12,8 @@ from relgauge.common.errors import InputError
 from relgauge.tables.parsed import MAX_JSON_KEYS
 from relgauge.tables.shapes import ITEMS, LABELS, QUERIES, Shape, candidates
 
-Record = dict[str, Any]
-Answers = Sequence[tuple[Any, Record]]
+type Record = dict[str, Any]
+type Answers = Sequence[tuple[Any, Record]]
 """Each rater of a task, with their answer to each question."""
 
 
@@ -20,6 +21,16 @@ Answers = Sequence[tuple[Any, Record]]
 class Records:
     rows: list[Record]
     scale: tuple[float, float] | None = None  # where the file states its own
+
+
+@contextmanager
+def known_layout(name: str, shape: Shape) -> Iterator[None]:
+    """A tool's reader trusts that tool's layout. Where a file departs from it, the error becomes a message."""
+    try:
+        yield
+    except (LookupError, TypeError, AttributeError, ValueError, OverflowError) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else f"a value has the wrong form ({error})"
+        raise InputError(f"{name} is not {shape.name} in a layout that is known: {cause}") from None
 
 
 def as_frame(records: Iterable[Any], name: str) -> pl.LazyFrame:

@@ -35,7 +35,12 @@ def reshape(parsed: Parsed, shape: Shape, renames: Renames, name: str) -> Parsed
     ]
     titles = [column for column in shared if plain(column) in ("title", "name", "producttitle", "productname")]
     has_parents = parent and any(key == "type" or key.endswith("sku") for key in header)
-    if not (is_shopify or has_parents or (group != item_id and titles)):
+    # Only a row with no title is a bare variant. Others are complete, and their empty cells are meant.
+    bare = None
+    if group and group != item_id and titles:
+        bare = (pl.col(titles[0]).str.strip_chars().fill_null("") == "") & pl.col(group).is_not_null()
+    # Filling variants holds the whole table in memory, so a large feed that has none must not get that far.
+    if not (is_shopify or has_parents or (bare is not None and parsed.rows.select(bare.any()).collect().item())):
         return None
     rows = parsed.rows.with_columns(pl.col(pl.String).str.strip_chars().replace("", None))  # "" is an empty cell too
     if group and is_shopify:
@@ -46,12 +51,9 @@ def reshape(parsed: Parsed, shape: Shape, renames: Renames, name: str) -> Parsed
             kind = pl.col(header["type"])
             rows = rows.with_columns(pl.when(~kind.str.contains(_KIND_OF_ROW)).then(kind))
         return replace(parsed, rows=rows)
-    if group and group != item_id and titles:
-        # Only a row with no title is a bare variant. Others are complete, and their empty cells are meant.
-        bare = pl.col(titles[0]).is_null() & pl.col(group).is_not_null()
-        inherited = (pl.when(bare).then(_inherited(column, [group, *market])).otherwise(column) for column in shared)
-        return replace(parsed, rows=rows.with_columns(inherited))
-    return None
+    assert group and bare is not None
+    inherited = (pl.when(bare).then(_inherited(column, [group, *market])).otherwise(column) for column in shared)
+    return replace(parsed, rows=rows.with_columns(inherited))
 
 
 def _inherited(column: str, group: list[str]) -> pl.Expr:
