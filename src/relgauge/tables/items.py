@@ -62,9 +62,10 @@ def similar_item_ids(source: Source, ids: pl.Series, *, columns: Sequence[str] =
 def _similar_rows(rows: pl.LazyFrame, ids: pl.Series, table: Table) -> pl.DataFrame:
     spelling = loose_spelling(pl.col("item_id"))
     near = ids.to_frame("item_id").select(spelling.unique()).to_series()
-    return with_keys(
-        table.collect(rows.filter(spelling.is_in(near.implode()))), table, *table.present("item_id", "market")
-    )
+    # The text is copied, since one filtered cell would otherwise keep its whole block of the file in memory.
+    copies = pl.col(pl.String) + "", pl.col(pl.List(pl.String)).list.eval(pl.element() + "")
+    similar = table.collect(rows.filter(spelling.is_in(near.implode())).with_columns(copies))
+    return with_keys(similar, table, *table.present("item_id", "market"))
 
 
 def _wanted_rows(rows: pl.LazyFrame, wanted: pl.Series, table: Table) -> pl.DataFrame:
