@@ -234,6 +234,8 @@ def test_requests_reach_only_the_run_and_its_pictures(shop, start, monkeypatch):
         start(view, "run")
     Path("secret.txt").write_text("private")
     shop(LISTS, items=pl.DataFrame({"item_id": list("abcd"), "image": ["secret.txt"] * 3 + ["d.png"]}))
+    with pytest.raises(InputError, match="none of the run's items"):
+        start(view, "run", items=pl.DataFrame({"item_id": ["z"], "title": ["Zip"]}))
     shop(LISTS | {"other": ("a", "b")}, out="other")
     monkeypatch.setenv("RELGAUGE_TOKEN", "sixteen-letters-long")
     with httpx.Client(base_url=start(view, "run").link, trust_env=False) as client:

@@ -1,4 +1,4 @@
-"""Whatever `compare` can conclude has a page."""
+"""Whatever `compare` can conclude has a report, and opens in the explorer."""
 
 import re
 from pathlib import Path
@@ -8,7 +8,9 @@ from hypothesis import given as for_any
 from hypothesis import reject, settings
 from hypothesis import strategies as st
 
-from relgauge import InputError, compare
+from relgauge import InputError, compare, evaluate
+from relgauge.web.explored_run import Additions, open_explored
+from relgauge.web.explorer import Explorer
 
 QUERIES = [("q", "de"), ("q", "fr"), ("r", "de"), ("s", "de")]
 lists = st.lists(st.sampled_from("abcde"), max_size=4).map(lambda ids: ids or [None])
@@ -35,9 +37,20 @@ def table(arm):
     return pl.DataFrame(rows, schema, orient="row")
 
 
-@settings(max_examples=30)
+def explorer_pages(folder):
+    run = open_explored(Path(folder), Additions())
+    explorer = Explorer(run, run.arms.names["query"], folder, [])
+    yield from (
+        part({}) for part in (explorer.header, explorer.filters, explorer.queries, explorer.detail, explorer.costly)
+    )
+    for name in run.arms.names.iter_rows(named=True):
+        yield (page := explorer.detail(name))
+        assert "<article" in page
+
+
+@settings(max_examples=20)
 @for_any(arms, arms, st.lists(st.sampled_from([1, 2.5, 5, None]), min_size=20, max_size=20), choices, st.booleans())
-def test_every_run_has_a_page_with_no_broken_figure(control, treatment, grades, options, weighted):
+def test_every_run_has_pages_with_no_broken_figure(control, treatment, grades, options, weighted):
     queries = pl.DataFrame(QUERIES, ["query", "market"], orient="row")
     labels = queries.join(pl.DataFrame({"item_id": list("abcde")}), how="cross").with_columns(
         label=pl.Series(grades, dtype=pl.Float64)
@@ -51,5 +64,14 @@ def test_every_run_has_a_page_with_no_broken_figure(control, treatment, grades, 
         result = compare(table(control), table(treatment), labels=labels, out="run", **given, **options)
     except InputError:
         reject()
-    for text in (Path("run/report.html").read_text(encoding="utf-8"), result.markdown(), result._repr_html_()):
+    pages = [Path("run/report.html").read_text(encoding="utf-8"), result.markdown(), result._repr_html_()]
+    for text in (*pages, *explorer_pages("run")):
         assert not re.search(r'\b(nan|inf|None)\b|(width|height)="-', text)
+
+
+def test_an_evaluation_with_missing_labels_and_lists_opens_in_the_explorer():
+    one, other = table({QUERIES[0]: ["ab", "ba"], QUERIES[1]: [[None]]}), table({QUERIES[0]: ["c"], QUERIES[2]: ["a"]})
+    labels = pl.DataFrame({"query": "q", "market": "de", "item_id": list("ac"), "label": [5, 1]})
+    for folder, given in (("one", [one]), ("two", [one, other])):
+        evaluate(*given, labels=labels, k=2, short_lists=True, out=folder)
+        assert not any(re.search(r"\b(nan|inf|None)\b", page) for page in explorer_pages(folder))

@@ -285,6 +285,22 @@ def test_every_rank_shows_its_picture_and_title_or_its_passage(shop, new_page, p
     assert page.locator(".example img:visible").count() == 50 * pictures
 
 
+def test_the_other_pages_are_accessible_on_a_phone(shop, new_page, check_page):
+    shop({query: (*lists, "abc") for query, lists in HARMED.items()}, out="runs/several")
+    labels = shop(HARMED, out=None).labels
+    shop(HARMED, out="runs/corrected", budget=80, metrics=["P@2"])
+    correct_in_reverse("runs/corrected")
+    labels = labels.select("query", "item_id", "label")
+    arm = labels.select("query", "item_id", rank=pl.col("label").rank("ordinal").over("query"))
+    relgauge.evaluate(arm, labels=labels, out="runs/scores")
+    relgauge.validate(labels, judged=[labels], out="validated")
+    relgauge.history("runs", out="history.html")
+    page = new_page(viewport={"width": 360, "height": 640}, offline=True)
+    for file in (*Path("runs").glob("*/report.html"), *Path("validated").glob("*.html"), Path("history.html")):
+        page.goto(file.absolute().as_uri())
+        check_page(page)
+
+
 def test_a_notebook_shows_the_verdict_and_keeps_its_own_styles(shop, new_page):
     result = shop(HARMED, segments=pl.DataFrame({"query": list(HARMED), "kind": HOSTILE[:55]}), out=None)
     page = new_page(offline=True)

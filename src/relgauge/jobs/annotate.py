@@ -150,9 +150,7 @@ def _share(overlap: str | float) -> float:
 def _only_server(task: LabellingTask) -> Iterator[None]:
     """Two servers would hand out the same pairs. The system frees the lock if this process is killed."""
     table = task.files.table
-    lock = (
-        run_lock(task.run.folder, "annotate") if task.run else FileLock(table.parent / f".relgauge/{table.name}.lock")
-    )
+    lock = run_lock(task.run.folder, "annotate") if task.run else FileLock(table.with_name(f".{table.name}.lock"))
     try:
         held = lock.acquire(blocking=False)
     except Timeout:

@@ -42,7 +42,7 @@ def view(
     host: Annotated[str, "the address to listen on; 0.0.0.0 lets in those who have the link's token"] = "127.0.0.1",
     port: Annotated[int | None, f"the port (default: {DEFAULT_PORT}, or any that is free)"] = None,
     items: Annotated[Source | None, "the catalogue, if the run was made without one or its images have moved"] = None,
-    scale: opt.Scale = None,
+    scale: Annotated[str | None, "the scale of --human (default: the file's, or the run's)"] = None,
     queries: opt.Queries = None,
     headers: opt.Headers = (),
     columns: opt.Columns = (),

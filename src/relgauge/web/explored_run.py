@@ -24,7 +24,7 @@ from relgauge.labelling.query_text import with_texts
 from relgauge.report.lists import GradeFormat, arm_names, given_grades, people_by_pair
 from relgauge.stats.metrics.names import parse_metrics
 from relgauge.tables.items import read_items
-from relgauge.tables.labels import GRADES, read_labels_and_scale
+from relgauge.tables.labels import GRADES, Scale, read_labels_and_scale
 from relgauge.tables.queries import read_queries
 from relgauge.tables.source import Source
 from relgauge.web.guideline import has_buttons
@@ -92,7 +92,7 @@ class ExploredRun:
         found = []
         try:
             if (self.folder / _CORRECTED_LABELS).exists():
-                found.append(_human_labels(self.arms, self.folder / _CORRECTED_LABELS, str(GRADES)))
+                found.append(_human_labels(self.arms, *read_labels_and_scale(self.folder / _CORRECTED_LABELS, GRADES)))
             if (self.folder / SHEET).exists():
                 grades = read_human(plan, self.folder / SHEET, None).grades
                 pairs = pl.DataFrame({"pair": np.flatnonzero(~np.isnan(grades)), "grade": grades[~np.isnan(grades)]})
@@ -118,9 +118,15 @@ def open_explored(folder: Path, additions: Additions) -> ExploredRun:
     run, columns = _evaluation(folder) if is_evaluation(folder) else _comparison(folder), additions.columns
     if additions.items is not None and (run.items is None or additions.replace_items):
         ids = run.arms.pairs["item_id"].unique()
-        run = replace(run, items=read_items(additions.items, ids, columns=columns, measurements=True))
+        items = read_items(additions.items, ids, columns=columns, measurements=True)
+        if not items["item_id"].is_in(ids.implode()).any():
+            raise InputError(f"the catalogue has none of the run's items, such as {ids.min()!r}")
+        run = replace(run, items=items)
     if additions.human is not None:
-        run = replace(run, human=_human_labels(run.arms, additions.human, additions.scale, columns))
+        found = read_labels_and_scale(additions.human, additions.scale, columns=columns, expected=run.grading.scale)
+        if (human := _human_labels(run.arms, *found)).is_empty():
+            tell("None of the labels in --human is for a result of this run.")
+        run = replace(run, human=human)
     return run
 
 
@@ -161,8 +167,7 @@ def _higher_is_better(scores: dict[str, list[pl.Series]]) -> dict[str, list[pl.S
     )
 
 
-def _human_labels(arms: AlignedArms, source: Source, scale: str | None, columns: Sequence[str] = ()) -> pl.DataFrame:
-    labels, found_scale = read_labels_and_scale(source, scale, columns=columns)
+def _human_labels(arms: AlignedArms, labels: pl.DataFrame, scale: Scale) -> pl.DataFrame:
     if "query_id" in arms.names.columns:
         labels = with_texts(labels, arms.names.select(id="query_id", text="query").unique("id"))
-    return people_by_pair(arms, labels.with_columns(found_scale.to_grades(pl.col("label"))))
+    return people_by_pair(arms, labels.with_columns(scale.to_grades(pl.col("label"))))
