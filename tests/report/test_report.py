@@ -107,6 +107,15 @@ def test_under_a_budget_no_query_is_listed_the_wrong_way_and_no_estimate_as_exac
     assert result.level_estimated == (f"about {result.control:.2f}" in texts(page, ".verdict dd"))
 
 
+def test_with_missing_labels_what_can_be_detected_is_no_less_than_the_interval_allows():
+    control, treatment, labels = experiments.shop(60, k=5)
+    result = relgauge.compare(control, treatment, labels=labels.sample(fraction=0.7, seed=0), out="run")
+    tiles = dict(zip(texts(read(), ".verdict dt"), texts(read(), ".verdict dt + dd"), strict=True))
+    assert float(tiles.get("Can detect", "100%")[:-1]) >= 100 * min(
+        result.lift - result.lift_low, result.lift_high - result.lift
+    )
+
+
 def test_the_page_has_the_judges_own_answer_the_advice_and_the_notices_with_no_path():
     control, treatment, labels = experiments.shop(40, k=5, noise=(1.0, 1.3))
     files = [Path(name).absolute() for name in ("bm25.csv", "hybrid.csv", "judged.csv")]
