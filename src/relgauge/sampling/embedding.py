@@ -10,7 +10,7 @@ from transformers import AutoModel, AutoTokenizer
 from transformers.utils import logging
 
 from relgauge.common.progress import Progress
-from relgauge.models.devices import choose_device, choose_precision, number_type
+from relgauge.models.devices import announce_device, choose_device, choose_precision, number_type
 from relgauge.models.weights import locate
 
 MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -20,17 +20,17 @@ _BATCH = 256
 
 class Embedder:
     def __init__(self) -> None:
-        folder = locate(MODEL)
+        folder, precision = locate(MODEL), choose_precision()
+        announce_device(precision)
         logging.disable_progress_bar()
         self._tokenizer = AutoTokenizer.from_pretrained(folder)
-        self._model = AutoModel.from_pretrained(folder, dtype=number_type(choose_precision())).to(choose_device())
+        self._model = AutoModel.from_pretrained(folder, dtype=number_type(precision)).to(choose_device())
 
     @torch.inference_mode()
     def __call__(self, texts: Sequence[str]) -> NDArray[np.float32]:
-        """One unit vector a text."""
-        tokens = self._tokenizer([text.casefold() for text in texts], truncation=True, max_length=_MAX_TOKENS)[
-            "input_ids"
-        ]
+        """A unit vector for each text."""
+        folded = [text.casefold() for text in texts]
+        tokens = self._tokenizer(folded, truncation=True, max_length=_MAX_TOKENS)["input_ids"]
         lengths = np.array([len(ids) for ids in tokens])
         vectors = np.empty((len(texts), self._model.config.hidden_size), np.float32)
         with closing(Progress("Embedding queries", len(texts), "query")) as progress:
