@@ -29,7 +29,7 @@ def plain(query, key, value, query_edges, key_edges, *longest, scale, window_siz
     assert longest == (query_edges.diff().max(), key_edges.diff().max())
     parts = []
     for (a, b), (c, d) in zip(pairwise(query_edges.tolist()), pairwise(key_edges.tolist()), strict=True):
-        mask = torch.ones(b - a, d - c, dtype=torch.bool)
+        mask = torch.ones(b - a, d - c, dtype=torch.bool, device=query.device)
         mask = mask.tril((d - c) - (b - a) if ends_align else 0) if window_size == (-1, 0) else mask
         heads_first = (part.transpose(0, 1) for part in (query[a:b], key[c:d], value[c:d]))
         parts.append(torch.nn.functional.scaled_dot_product_attention(*heads_first, mask, scale=scale).transpose(0, 1))
@@ -37,10 +37,16 @@ def plain(query, key, value, query_edges, key_edges, *longest, scale, window_siz
 
 
 def use_flash(monkeypatch):
-    calls = []
-    for module in (attention, kernels):
-        monkeypatch.setattr(module, "has_flash", lambda *_: True)
-        monkeypatch.setattr(module, "varlen_attn", lambda *a, at=module, **k: calls.append(at) or plain(*a, **k))
+    """Returns the kinds of attention that then call the kernel."""
+    calls = set()
+
+    def kernel(*arguments, **options):
+        calls.add("causal" if "window_size" in options else "pictures")
+        return plain(*arguments, **options)
+
+    for check in ("has_flash", "_has_picture_flash"):
+        monkeypatch.setattr(attention, check, lambda *_: True)
+    monkeypatch.setattr(attention, "varlen_attn", kernel)
     return calls
 
 
@@ -51,7 +57,7 @@ def test_it_gives_the_logits_of_the_cpu_path(qwen, monkeypatch):
     scorer.limits.pictures, scorer.limits.tokens = 4, 1024
     calls.clear()
     np.testing.assert_allclose(scorer.logits(CASES), expected, atol=1e-5)
-    assert set(calls) == {attention, kernels}
+    assert calls == {"causal", "pictures"}
 
 
 @given(
@@ -93,14 +99,12 @@ def test_a_kernel_that_aligns_starts_is_noticed(monkeypatch, ends_align):
         assert attention._flash_is_right(torch.empty(0)) == ends_align
 
 
-@pytest.mark.parametrize("fault", ["wrong", "removed"])
-def test_the_vision_tower_keeps_its_own_attention_if_the_kernel_fails(qwen, monkeypatch, capsys, fault):
-    spec = vlm_spec(str(qwen), guideline="Grade it.", image_size=128, precision="float32")
-    expected = spec.load().scorer.logits(CASES)
-    monkeypatch.setattr(kernels, "has_flash", lambda *_: True)
-    monkeypatch.setattr(kernels, "varlen_attn", (lambda *a, **k: 2 * plain(*a, **k)) if fault == "wrong" else None)
-    np.testing.assert_array_equal(spec.load().scorer.logits(CASES), expected)
-    assert "for the vision tower does not work" in capsys.readouterr().err
+@pytest.mark.parametrize("kernel", [plain, lambda *a, **k: 2 * plain(*a, **k), None], ids=["right", "wrong", "removed"])
+def test_the_vision_tower_uses_the_kernel_only_if_it_is_right(monkeypatch, capsys, kernel):
+    monkeypatch.setattr(attention, "has_flash", lambda *_: True)
+    monkeypatch.setattr(attention, "varlen_attn", kernel)
+    assert attention._has_picture_flash.__wrapped__(torch.device("cpu"), torch.float32) == (kernel is plain)
+    assert ("for the vision tower does not work" in capsys.readouterr().err) == (kernel is not plain)
 
 
 @pytest.mark.parametrize(("activation", "is_used"), [(torch.sigmoid, True), (torch.Tensor.exp2, False), (None, False)])
@@ -109,7 +113,7 @@ def test_the_cpu_vision_attention_is_used_only_if_it_is_right(monkeypatch, activ
         return activation(torch.nn.functional.linear(inputs.float(), weight.float(), bias.float())).bfloat16()
 
     monkeypatch.setattr(torch.ops.mkldnn, "_linear_pointwise", product)
-    assert kernels._full_attention_is_right.__wrapped__() == is_used
+    assert kernels._shifted_attention_is_right.__wrapped__() == is_used
 
 
 def test_a_kernel_that_cannot_run_is_noticed():

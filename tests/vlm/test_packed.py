@@ -132,7 +132,7 @@ def test_the_vision_attention_holds_for_extreme_scores(offset):
     query, key, value = torch.randn(3, 2, 80, 16, generator=torch.Generator().manual_seed(0)).bfloat16()
     query[0, :, 0], key[0, :, 0] = 4, offset
     expected = torch.nn.functional.scaled_dot_product_attention(query.float(), key.float(), value.float())
-    torch.testing.assert_close(kernels.full_attention(query, key, value, 0.25).float(), expected, atol=0.03, rtol=0)
+    torch.testing.assert_close(kernels.shifted_attention(query, key, value, 0.25).float(), expected, atol=0.03, rtol=0)
 
 
 @pytest.mark.parametrize("error", [torch.OutOfMemoryError(), RuntimeError("MPS backend out of memory (MPS ...)")])

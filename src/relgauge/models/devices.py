@@ -20,6 +20,7 @@ from relgauge.common.options import one_of
 from relgauge.common.text import tell
 
 if TYPE_CHECKING:
+    import numpy as np
     import torch
 
 Precision = Literal["float32", "bfloat16", "float16", "int8", "float8"]
@@ -48,7 +49,7 @@ def requested_device() -> str:
 
 
 def device_type() -> str:
-    """ "cuda", "mps" or "cpu": what `--device` asked for, or else the best that this machine appears to have."""
+    """What `--device` asked for, or else the best of cuda, mps and cpu that this machine appears to have."""
     if _requested != "auto":
         return _requested
     if platform.system() == "Darwin":
@@ -96,6 +97,14 @@ def number_type(precision: str) -> "torch.dtype":
     if precision == "int8":
         return torch.bfloat16 if cpu_has_bfloat16() else torch.float32
     return torch.bfloat16 if precision == "float8" else getattr(torch, precision)
+
+
+def to_device(array: "np.ndarray", device: "torch.device") -> "torch.Tensor":
+    """On CUDA the copy is queued, where a plain one would first wait for all the work that is already queued."""
+    import torch
+
+    tensor = torch.from_numpy(array)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
 
 
 def announce_device(precision: str) -> None:

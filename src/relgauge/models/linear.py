@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from relgauge.common.errors import InputError
+from relgauge.models.fused import Float8Rows, to_float8
 from relgauge.models.kernel_check import agrees, report_fallback, sample_values
 
 _TYPICAL_BATCH_TOKENS = 1024  # oneDNN chooses the layout of packed weights for this batch size
@@ -43,6 +44,11 @@ def frozen_linear(
 def is_packable(weight: Tensor) -> bool:
     """Whether oneDNN's prepacked bfloat16 product works for a weight of this device and type."""
     return weight.is_cpu and weight.dtype == torch.bfloat16 and _packed_kernel_works()
+
+
+def takes_float8(*layers: nn.Module) -> bool:
+    """Whether all of these layers accept `Float8Rows`."""
+    return all(isinstance(layer, _Float8) for layer in layers)
 
 
 def require_hardware(precision: str, device: torch.device) -> None:
@@ -158,19 +164,15 @@ class _Int8(_Plain):
 
 class _Float8(_Plain):
     def __init__(self, weight: Tensor, bias: Tensor | None, gelu: str | None, after_gelu: bool) -> None:
-        quantized, scales = self._quantize(weight)
-        super().__init__(quantized.T, bias, gelu)
-        self._scales = scales.view(1, -1)
+        quantized = to_float8(weight)
+        super().__init__(quantized.values.T, bias, gelu)
+        self._scales = quantized.scales.view(1, -1)
 
-    def _product(self, inputs: Tensor) -> Tensor:
-        quantized, scales = self._quantize(inputs.flatten(0, -2))
-        outputs = torch._scaled_mm(quantized, self._weight, scales, self._scales, self._bias, out_dtype=inputs.dtype)
-        return outputs.unflatten(0, inputs.shape[:-1])
-
-    @staticmethod
-    def _quantize(rows: Tensor) -> tuple[Tensor, Tensor]:
-        scales = _row_scales(rows, 416)  # the type ends at 448, and what rounds past that is NaN
-        return (rows / scales).to(torch.float8_e4m3fn).contiguous(), scales.float()
+    def _product(self, inputs: Tensor | Float8Rows) -> Tensor:
+        if isinstance(inputs, Tensor):
+            return self._product(to_float8(inputs.flatten(0, -2))).unflatten(0, inputs.shape[:-1])
+        factors = inputs.values, self._weight, inputs.scales, self._scales
+        return torch._scaled_mm(*factors, self._bias, out_dtype=inputs.dtype, use_fast_accum=True)
 
 
 def _row_scales(rows: Tensor, limit: int) -> Tensor:

@@ -9,7 +9,7 @@ import torch
 
 class Workers:
     def __init__(self, device: torch.device) -> None:
-        self._cores = torch.get_num_threads()
+        self._device, self._cores = device, torch.get_num_threads()
         self.count = max(n for n in (1, 2, 3, 4) if self._cores % n == 0) if device.type == "cpu" else 1
         # Once glibc has freed a block this large, it keeps smaller ones for reuse and stops mapping each afresh.
         torch.empty(31 * 2**20, dtype=torch.uint8)
@@ -31,3 +31,5 @@ class Workers:
         torch.get_num_threads()  # a thread's first call copies the default, and would undo the next line
         torch.set_num_threads(self._cores // self.count)
         torch.set_grad_enabled(False)
+        if self._device.type == "cuda" and self._device.index is not None:
+            torch.cuda.set_device(self._device)  # Triton launches on the thread's current GPU, by default the first

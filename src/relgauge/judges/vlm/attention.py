@@ -3,6 +3,7 @@
 `ends[i]` is the index at which token i's subtree ends. Token j attends to token i exactly when i <= j < ends[i].
 """
 
+from collections.abc import Sequence
 from functools import cache
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -13,6 +14,9 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.attention.varlen import varlen_attn
 
+from relgauge.judges.vlm.kernels import full_attention
+from relgauge.models import fused
+from relgauge.models.devices import to_device
 from relgauge.models.kernel_check import agrees, report_fallback, sample_values
 
 BLOCK = 64  # tokens that share one list of keys
@@ -36,8 +40,7 @@ class BlockAttention(NamedTuple):
     @classmethod
     def of(cls, ends: np.ndarray, first: int, like: Tensor) -> "BlockAttention":
         total = len(ends)
-        starts = np.arange(first, total, BLOCK)
-        lists = [np.flatnonzero(ends[: start + BLOCK] > start) for start in starts]
+        starts, lists = np.arange(first, total, BLOCK), _key_lists(ends, first)
         width = -(-max(map(len, lists)) // _ROUND_KEYS) * _ROUND_KEYS
         keys = np.full((len(starts), width), -1)
         for row, found in zip(keys, lists, strict=True):
@@ -45,8 +48,8 @@ class BlockAttention(NamedTuple):
         # The last block is filled up with copies of the last token, so that no row of the softmax is empty.
         readers = np.minimum(starts[:, None] + np.arange(BLOCK), total - 1)[:, :, None]
         visible = (keys[:, None] >= 0) & (keys[:, None] <= readers) & (readers < ends[keys][:, None])
-        mask = like.new_zeros(visible.shape).masked_fill_(torch.from_numpy(~visible).to(like.device), -torch.inf)
-        return cls(torch.from_numpy(keys.clip(0)).to(like.device), mask)
+        mask = like.new_zeros(visible.shape).masked_fill_(to_device(~visible, like.device), -torch.inf)
+        return cls(to_device(keys.clip(0), like.device), mask)
 
     def attend(self, query: Tensor, key_values: KeyValues, scale: float) -> Tensor:
         """[tokens, heads, width] to [tokens, heads x width]. Heads that share keys are stacked into one product."""
@@ -79,7 +82,7 @@ class FlashAttention(NamedTuple):
         lists = [np.flatnonzero(ends[:end] > start) for start, end in pairwise(edges)]
         key_edges = np.cumsum([0, *map(len, lists)])
         arrays = np.concatenate(lists), (edges - first).astype(np.int32), key_edges.astype(np.int32)
-        keys, of_queries, of_keys = (torch.from_numpy(array).to(like.device) for array in arrays)
+        keys, of_queries, of_keys = (to_device(array, like.device) for array in arrays)
         return cls(keys, of_queries, of_keys, (int(np.diff(edges).max()), int(np.diff(key_edges).max())))
 
     def attend(self, query: Tensor, key_values: KeyValues, scale: float) -> Tensor:
@@ -93,11 +96,59 @@ class FlashAttention(NamedTuple):
         return torch.stack(mixed, 2).flatten(1)
 
 
-def attention_layout(ends: np.ndarray, first: int, like: Tensor) -> BlockAttention | FlashAttention:
+class TritonAttention(NamedTuple):
+    """`BlockAttention` as one kernel, which copies no keys and stores no mask. It has no gradients."""
+
+    key_lists: Tensor
+    edges: Tensor
+
+    @classmethod
+    def of(cls, ends: np.ndarray, first: int, like: Tensor) -> "TritonAttention":
+        lists = _key_lists(ends, first)
+        keys = np.concatenate(lists)
+        arrays = np.stack([keys, ends[keys]]), np.cumsum([0, *map(len, lists)])
+        return cls(*(to_device(array.astype(np.int32), like.device) for array in arrays))
+
+    def attend(self, query: Tensor, key_values: KeyValues, scale: float) -> Tensor:
+        return fused.triton_kernels().tree_attention(query, *key_values, *self, BLOCK, scale).flatten(1)
+
+
+Layout = BlockAttention | FlashAttention | TritonAttention
+
+
+class PictureAttention(NamedTuple):
+    """Attention over the patches of pictures that lie end to end. Each patch attends to its whole picture."""
+
+    sizes: Sequence[int]
+    edges: Tensor | None  # for FlashAttention, which takes all pictures at once
+
+    @classmethod
+    def of(cls, sizes: Sequence[int], like: Tensor) -> "PictureAttention":
+        edges = np.cumsum([0, *sizes], dtype=np.int32)
+        return cls(sizes, to_device(edges, like.device) if _has_picture_flash(like.device, like.dtype) else None)
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        """Three of [patches, heads, width] to [patches, heads x width]."""
+        if self.edges is not None:
+            longest = max(self.sizes)
+            mixed: Any = varlen_attn(query, key, value, self.edges, self.edges, longest, longest, scale=scale)
+            return mixed.flatten(1)
+        pictures = zip(*(part.transpose(0, 1).split(list(self.sizes), 1) for part in (query, key, value)), strict=True)
+        return torch.cat([full_attention(*picture, scale).transpose(0, 1) for picture in pictures]).flatten(1)
+
+
+def _key_lists(ends: np.ndarray, first: int) -> list[np.ndarray]:
+    return [np.flatnonzero(ends[: start + BLOCK] > start) for start in range(first, len(ends), BLOCK)]
+
+
+def attention_layout(ends: np.ndarray, first: int, like: Tensor) -> Layout:
     """The attention for the tokens from `first` on.
 
-    FlashAttention copies an item's keys for each of its queries, so blocks are cheaper for many short queries.
+    Triton's kernel is for inference only. FlashAttention copies an item's keys for each of its queries, so blocks are
+    cheaper for many short queries.
     """
+    if fused.is_fused(like) and _triton_is_right(like.device, like.dtype):
+        return TritonAttention.of(ends, first, like)
     if has_flash(like.device, like.dtype):
         spans = FlashAttention.of(ends, first, like)
         if len(spans.keys) <= _MAX_KEYS_PER_TOKEN * (len(ends) - first):
@@ -113,6 +164,33 @@ def has_flash(device: torch.device, dtype: torch.dtype) -> bool:
         return False
     if not (works := _flash_is_right(torch.empty(0, device=device, dtype=dtype))):
         report_fallback("FlashAttention kernel")
+    return works
+
+
+@cache
+def _has_picture_flash(device: torch.device, dtype: torch.dtype) -> bool:
+    if not has_flash(device, dtype):
+        return False
+    sizes, inputs = [16, 32], sample_values(48, 3, 2, 64)
+    fast = PictureAttention(sizes, torch.tensor([0, 16, 48], dtype=torch.int32, device=device))
+    expected = PictureAttention(sizes, None).attend(*inputs.unbind(1), 0.125)
+    if not (works := agrees(lambda: fast.attend(*inputs.to(device, dtype).unbind(1), 0.125), expected, 0.03)):
+        report_fallback("FlashAttention kernel for the vision tower")
+    return works
+
+
+@cache
+def _triton_is_right(device: torch.device, dtype: torch.dtype) -> bool:
+    """Compares with `BlockAttention` on two items of two queries each, which span several blocks."""
+    ends, cached = np.repeat([300, 180, 150, 180, 300, 290, 300], [70, 60, 20, 30, 100, 10, 10]), 70
+
+    def attend(kernel: type[Layout], like: Tensor) -> Tensor:
+        query, (key, value) = sample_values(230, 4, 128).to(like), sample_values(2, 2, 300, 128, seed=1).to(like)
+        return kernel.of(ends, cached, like).attend(query, (key, value), 0.125)
+
+    like = torch.empty(0, device=device, dtype=dtype)
+    if not (works := agrees(lambda: attend(TritonAttention, like), attend(BlockAttention, torch.empty(0)), 0.03)):
+        report_fallback("Triton kernel for attention")
     return works
 
 

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
-from torch import Tensor, nn
-from torch.nn import functional
+from torch import Tensor
 
 from relgauge.common.background import ahead
 from relgauge.judges.vlm.config import Setup
+from relgauge.judges.vlm.qwen_vision import QwenVision
+from relgauge.models.devices import to_device
 
 
 class Family(ABC):
@@ -31,7 +32,9 @@ class Family(ABC):
     def __init__(self, model: Any, tokenizer: Any, setup: Setup) -> None:
         self.model, self.size = model, setup.image_size
         settings = _picture_settings(setup)
-        self._mean, self._std = (255 * torch.tensor(settings[name]) for name in ("image_mean", "image_std"))
+        self._mean, self._std = (
+            255 * torch.tensor(settings[name], device=model.device) for name in ("image_mean", "image_std")
+        )
 
     @abstractmethod
     def shown_size(self, image: Image.Image) -> tuple[int, int]:
@@ -56,11 +59,14 @@ class Family(ABC):
     @torch.no_grad()
     def features(self, images: Sequence[Image.Image]) -> list[Tensor]:
         device, dtype = self.model.device, self.language.embed_tokens.weight.dtype
-        mean, std = self._mean.to(device), self._std.to(device)
+
+        def array(image: Image.Image) -> np.ndarray:
+            return np.array(self.shown(image))
+
         # One thread cannot resize pictures as fast as a GPU reads them.
-        shown = ahead(self.shown, images, threads=8, distance=32) if len(images) > 1 else map(self.shown, images)
-        pixels = (torch.from_numpy(np.array(image)).to(device) for image in shown)
-        return self.encode([((picture - mean) / std).to(dtype).permute(2, 0, 1) for picture in pixels])
+        arrays = ahead(array, images, threads=8, distance=32) if len(images) > 1 else map(array, images)
+        pixels = ((to_device(picture, device) - self._mean) / self._std for picture in arrays)
+        return self.encode([picture.to(dtype).permute(2, 0, 1) for picture in pixels])
 
 
 class SmolVLM(Family):
@@ -100,9 +106,8 @@ class Qwen3VL(Family):
     def __init__(self, model: Any, tokenizer: Any, setup: Setup) -> None:
         super().__init__(model, tokenizer, setup)
         self.vision, self.language = model.model.visual, model.model.language_model
-        self._config = model.config.vision_config
-        self.step = self._config.patch_size * self._config.spatial_merge_size
-        self.vision.patch_embed = _PatchProduct(self.vision.patch_embed.proj)
+        self.step = self.vision.config.patch_size * self.vision.config.spatial_merge_size
+        self._tower = QwenVision(self.vision)
 
     def shown_size(self, image: Image.Image) -> tuple[int, int]:
         enlarged = max(1, math.sqrt(self._MIN_PIXELS / math.prod(image.size)))
@@ -111,33 +116,13 @@ class Qwen3VL(Family):
         return width, height
 
     def encode(self, pixels: Sequence[Tensor]) -> list[Tensor]:
-        patch, merge = self._config.patch_size, self._config.spatial_merge_size
-        grids = torch.tensor([[1, picture.shape[1] // patch, picture.shape[2] // patch] for picture in pixels])
-        patches = torch.cat([self._patches(picture) for picture in pixels])
-        seen = self.vision(patches, grid_thw=grids.to(patches.device))
-        features = torch.stack([seen.pooler_output, *seen.deepstack_features])
-        return [part.clone() for part in features.split((grids.prod(1) // merge**2).tolist(), dim=1)]
-
-    def _patches(self, picture: Tensor) -> Tensor:
-        """One row a patch, with those that merge into one token side by side. A still picture fills every frame."""
-        cell = -1, self._config.spatial_merge_size, self._config.patch_size
-        patches = picture.unflatten(2, cell).unflatten(1, cell).permute(1, 4, 2, 5, 0, 3, 6).flatten(0, 3)
-        return patches[:, :, None].expand(-1, -1, self._config.temporal_patch_size, -1, -1).flatten(1)
-
-
-class _PatchProduct(nn.Module):
-    """A convolution whose kernel covers its whole input is a matrix product, which is far faster than Conv3d."""
-
-    def __init__(self, convolution: nn.Conv3d) -> None:
-        super().__init__()
-        self.proj = convolution  # under its own name, so that the model saves as it was
-
-    def forward(self, patches: Tensor) -> Tensor:
-        return functional.linear(patches, self.proj.weight.flatten(1), self.proj.bias)
+        return self._tower(pixels)
 
 
 def family_of(config: Any) -> type[Family] | None:
     """None unless the family is tested, since recurrent or sliding-window layers would silently give wrong logits."""
+    if getattr(config.get_text_config(), "hidden_act", None) != "silu":
+        return None
     if config.model_type == "qwen3_vl":
         return Qwen3VL
     if config.model_type in ("idefics3", "smolvlm") and config.text_config.model_type == "llama":

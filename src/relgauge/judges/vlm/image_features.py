@@ -8,6 +8,7 @@ from concurrent.futures import Executor, Future
 from PIL.Image import Image
 from torch import Tensor
 
+from relgauge.common.background import ahead
 from relgauge.judges.vlm.batch_limits import BatchLimits
 from relgauge.judges.vlm.families import Family
 
@@ -25,13 +26,16 @@ class ImageFeatureCache:
 
     def start(self, images: Sequence[Image], pool: Executor) -> list[Callable[[], Tensor]]:
         """For each picture, a function that waits for its features. Call these before `finish`."""
-        keys = [hashlib.sha256(repr(image.size).encode() + image.tobytes()).digest() for image in images]
-        new = list({key: image for key, image in zip(keys, images, strict=True) if key not in self._cached}.items())
         self._started = {}
-        for first in range(0, len(new), self._limits.pictures):
-            batch = dict(new[first : first + self._limits.pictures])
-            future = pool.submit(self._family.features, list(batch.values()))
-            self._started |= {key: (future, place) for place, key in enumerate(batch)}
+        keys, batch = [], {}
+        for image, key in zip(images, ahead(_content_key, images, threads=4, distance=8), strict=True):
+            keys.append(key)
+            if key not in self._cached and key not in self._started:
+                batch[key] = image
+            if batch and (len(batch) == self._limits.pictures or len(keys) == len(images)):
+                future = pool.submit(self._family.features, list(batch.values()))
+                self._started |= {key: (future, place) for place, key in enumerate(batch)}
+                batch = {}
         return [self._waiter(key) for key in keys]
 
     def finish(self) -> None:
@@ -52,3 +56,7 @@ class ImageFeatureCache:
             return lambda: self._cached[key]
         future, place = self._started[key]
         return lambda: future.result()[place]
+
+
+def _content_key(image: Image) -> bytes:
+    return hashlib.sha256(repr(image.size).encode() + image.tobytes()).digest()

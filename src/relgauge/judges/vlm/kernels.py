@@ -1,15 +1,13 @@
 """Faster layers for a frozen VLM."""
 
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.nn.attention.varlen import varlen_attn
 from transformers import AttentionInterface
 
-from relgauge.judges.vlm.attention import has_flash
 from relgauge.models.kernel_check import agrees, report_fallback, sample_values
 from relgauge.models.linear import frozen_linear, is_packable
 
@@ -34,56 +32,37 @@ def freeze_linears(module: nn.Module, precision: str) -> None:
 
 def speed_up_vision(tower: Any, precision: str) -> None:
     """For a vision transformer whose patches all see each other."""
-    weight = next(tower.parameters())
-    if is_packable(weight) and _full_attention_is_right():
+    if hasattr(tower, "embeddings"):  # SmolVLM's, which runs through transformers
         AttentionInterface.register(_ATTENTION, _attention)
-        tower.config._attn_implementation = _ATTENTION
-    if hasattr(tower, "embeddings"):  # they come transposed, which slows every sum and norm after them tenfold
+        if _has_shifted_attention(next(tower.parameters())):
+            tower.config._attn_implementation = _ATTENTION
+        # The embeddings come transposed, which slows every sum and norm after them tenfold.
         tower.embeddings.register_forward_hook(lambda _module, _inputs, patches: patches.contiguous())
-    elif has_flash(weight.device, weight.dtype) and _vision_flash_is_right(tower.blocks[0].attn):
-        for block in tower.blocks:
-            block.attn.forward = partial(_all_pictures_at_once, block.attn)
     freeze_linears(tower, precision)
 
 
+def full_attention(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+    """Unmasked attention over [heads, tokens, width]."""
+    if _has_shifted_attention(query):
+        return shifted_attention(query, key, value, scale)
+    return functional.scaled_dot_product_attention(query[None], key[None], value[None], scale=scale)[0]
+
+
+def _has_shifted_attention(like: Tensor) -> bool:
+    return is_packable(like) and _shifted_attention_is_right()
+
+
 @cache
-def _full_attention_is_right() -> bool:
+def _shifted_attention_is_right() -> bool:
     query, key, value = sample_values(3, 2, 48, 64).bfloat16()
     expected = functional.scaled_dot_product_attention(query.float(), key.float(), value.float(), scale=0.125)
-    if not (works := agrees(lambda: full_attention(query, key, value, 0.125), expected, 0.03)):
+    if not (works := agrees(lambda: shifted_attention(query, key, value, 0.125), expected, 0.03)):
         report_fallback("attention for the vision tower")
     return works
 
 
-@torch.no_grad()
-def _vision_flash_is_right(attention: Any) -> bool:
-    """Compares with the layer's own forward pass, on two pictures of different sizes."""
-    like = attention.qkv.weight
-    states, angles = sample_values(48, attention.dim).to(like), sample_values(48, attention.head_dim, seed=1).to(like)
-    edges = torch.tensor([0, 16, 48], dtype=torch.int32, device=like.device)
-    inputs: dict[str, Any] = {"cu_seqlens": edges, "position_embeddings": (angles.cos(), angles.sin())}
-    if not (
-        works := agrees(lambda: _all_pictures_at_once(attention, states, **inputs), attention(states, **inputs), 0.05)
-    ):
-        report_fallback("FlashAttention kernel for the vision tower")
-    return works
-
-
-def _all_pictures_at_once(
-    attention: Any, states: Tensor, cu_seqlens: Tensor, position_embeddings: tuple[Tensor, Tensor], **_: Any
-) -> Tensor:
-    """Replaces Qwen3-VL's own attention, which loops over the pictures of a batch."""
-    from transformers.models.qwen3_vl.modeling_qwen3_vl import apply_rotary_pos_emb_vision
-
-    query, key, value = attention.qkv(states).unflatten(1, (3, attention.num_heads, -1)).unbind(1)
-    query, key = apply_rotary_pos_emb_vision(query, key, *position_embeddings)
-    edges, longest = cu_seqlens.int(), int(cu_seqlens.diff().max())
-    mixed: Any = varlen_attn(query, key, value.contiguous(), edges, edges, longest, longest, scale=attention.scaling)
-    return attention.proj(mixed.flatten(1))
-
-
-def full_attention(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-    """Unmasked attention over [heads, tokens, width], one head at a time so that its scores stay in the cache.
+def shifted_attention(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+    """`full_attention` in bfloat16 on a CPU, one head at a time so that its scores stay in the cache.
 
     oneDNN can end a product with a sigmoid but not with an exponential, and far below zero the two are the same. So
     the scores are shifted down, and become weights straight from the 32-bit accumulators. A row's sum shows whether

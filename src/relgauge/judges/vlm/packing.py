@@ -9,11 +9,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from relgauge.judges.vlm.attention import BlockAttention, FlashAttention, attention_layout
+from relgauge.judges.vlm.attention import Layout, attention_layout
+from relgauge.models.devices import to_device
 
 _ROUND_TOKENS = 16  # a CPU kernel is compiled, and kept in memory, for each distinct shape
 
@@ -38,7 +38,7 @@ class Pack:
     positions: Tensor  # [3, tokens]: time, row and column, which are equal for text
     picture_slots: Tensor  # the tokens that pictures' features replace
     answers: Tensor  # each query's last token
-    layout: BlockAttention | FlashAttention
+    layout: Layout
 
 
 def pack(prefix: Sequence[int], branches: Sequence[Branch], *, prefix_is_cached: bool, like: Tensor) -> Pack:
@@ -69,7 +69,7 @@ def pack(prefix: Sequence[int], branches: Sequence[Branch], *, prefix_is_cached:
     positions.append(_text_positions(0, padding))
 
     def placed(numbers: ArrayLike) -> Tensor:
-        return torch.from_numpy(np.array(numbers, dtype=np.int64)).to(like.device)
+        return to_device(np.array(numbers, dtype=np.int64), like.device)
 
     own = (
         placed(tokens[first:]),
