@@ -3,7 +3,7 @@
 import csv
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from PIL import Image
@@ -11,6 +11,7 @@ from transformers import AutoImageProcessor
 
 from relgauge.judges.protocol import Case
 from relgauge.judges.vlm.config import Setup
+from relgauge.judges.vlm.loading import load_model
 from relgauge.judges.vlm.reader import Reader
 
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
@@ -42,8 +43,17 @@ def read_items(folder: Path, count: int, queries_each: int) -> list[Item]:
     ]
 
 
+def load_plain(setup: Setup) -> Any:
+    """The model as transformers runs it, except that Qwen3-VL's slow Conv3d becomes the matrix product that it is."""
+    model = load_model(setup)
+    if visual := getattr(model.model, "visual", None):
+        weight, bias = visual.patch_embed.proj.weight.flatten(1), visual.patch_embed.proj.bias
+        visual.patch_embed.forward = lambda patches: torch.nn.functional.linear(patches.to(weight), weight, bias)
+    return model
+
+
 class Prompts:
-    """One tile a picture, resized once, and the very tokens that relgauge reads, padded on the left."""
+    """One tile a picture, resized once, and the very tokens that relgauge reads."""
 
     def __init__(self, reader: Reader, setup: Setup) -> None:
         self._reader, self._processor = reader, AutoImageProcessor.from_pretrained(setup.folder)
@@ -55,9 +65,9 @@ class Prompts:
         item = reader.branch(case.fields, reader.family.grid(case.image), []).item
         return [([*reader.prefix, *item, *reader.query_tokens(query)], picture) for query in case.queries]
 
-    def batch(self, prompts: Sequence[tuple[list[int], Image.Image]]) -> dict[str, torch.Tensor]:
+    def batch(self, prompts: Sequence[tuple[list[int], Image.Image]], padding: str = "left") -> dict[str, torch.Tensor]:
         tokens, pictures = zip(*prompts, strict=True)
-        inputs = self._reader.tokenizer.pad({"input_ids": list(tokens)}, padding_side="left", return_tensors="pt")
+        inputs = self._reader.tokenizer.pad({"input_ids": list(tokens)}, padding_side=padding, return_tensors="pt")
         pixels = self._processor([[one] for one in pictures], do_resize=False, return_tensors="pt", **self._options)
         if self._reader.family.positions_on_grid:
             inputs["mm_token_type_ids"] = (inputs["input_ids"] == self._reader.family.model.config.image_token_id).int()

@@ -1,104 +1,108 @@
 """Time to a verdict of equal precision, against the paper's procedure on tuned transformers.
 
-    python benchmarks/time_to_verdict.py DATA/flickr JUDGE
+    python benchmarks/time_to_verdict.py DATA --rates 1.2 0.5
 
-JUDGE is a SmolVLM that `train` wrote. Each pair of the flickr experiment gets a picture of its own, so no item repeats
-between queries. Our side is one whole process with an empty store, in int8 unless told otherwise; transformers is in
-bfloat16. The paper's side labels every slot of both arms, for as many queries as make its paired t interval as narrow:
-its time is those slots over transformers' measured rate.
+The times are computed, not clocked. Label counts and interval widths come from each experiment's known labels, and
+`--rates` are the pairs a second that vlm_speed.py measured for relgauge and for transformers, with one query an item.
+
+relgauge's time is its labels over its rate, plus the measured time of `compare` and of a process that loads the judge.
+The paper's is every slot of both arms over transformers' rate, for as many queries as make a paired t interval as
+narrow. That interval has no allowance for the judge's error, so ours has none here either.
 """
 
 import argparse
-import json
 import os
-import statistics
 import sys
 import tempfile
-from functools import partial
+import time
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any, NamedTuple
 
+import numpy as np
 import polars as pl
-from PIL import Image
-from plain_vlm import Item
+from public import CLONES, trec_run_pairs
 from scipy.stats import t
 from timing import timed
-from vlm_speed import Ours, Transformers, rate_of, tune
 
 import relgauge
-from relgauge.judges.folder import read_manifest
-from relgauge.judges.vlm.trained import trained_setup
+from relgauge.tables.arms import read_arm
+from relgauge.tables.labels import read_labels
 
-ARMS = "control", "treatment"
-
-
-def write_distinct(source: Path, folder: Path) -> pl.DataFrame:
-    """The pairs. A picture differs from its photo in two pixels."""
-    arms = [pl.read_csv(source / f"{arm}.csv", infer_schema=False) for arm in ARMS]
-    pairs = pl.concat(arms).select("query", "item_id").unique(maintain_order=True).with_row_index("own")
-    for own, photo in pairs.join(pl.read_csv(source / "items.csv"), on="item_id").select("own", "image").rows():
-        picture = Image.open(source / photo).convert("RGB")
-        picture.paste((own % 256, own // 256, 0), (0, 0, 2, 1))
-        picture.save(folder / f"{own}.png", compress_level=0)
-    pairs.select(item_id="own", image=pl.format("{}.png", "own")).write_csv(folder / "items.csv")
-    for name, arm in zip(ARMS, arms, strict=True):
-        arm.join(pairs, on=["query", "item_id"]).select("query", "rank", item_id="own").write_csv(
-            folder / f"{name}.csv"
-        )
-    return pairs
+K, SEEDS = 25, 8
 
 
-def queries_for(half_width: float, spread: float) -> int:
-    return next(n for n in range(2, 10**6) if t.ppf(0.975, n - 1) * spread / n**0.5 <= half_width)
+class Experiment(NamedTuple):
+    arms: list[pl.DataFrame]
+    options: dict[str, Any]
+
+
+def with_labels(folder: Path, labels: str, scale: str) -> Iterator[Experiment]:
+    arms = [read_arm(folder / f"{arm}.csv") for arm in ("control", "treatment")]
+    return iter([Experiment(arms, {"labels": folder / labels, "scale": scale})] * SEEDS)
+
+
+def trec(data: Path) -> Iterator[Experiment]:
+    """A random pair of runs for each seed, with each query cloned."""
+
+    def cloned(table: pl.DataFrame) -> pl.DataFrame:
+        copies = table.join(pl.DataFrame({"copy": range(CLONES)}), how="cross")
+        return copies.with_columns(query=pl.format("{}-{}", "query", "copy")).drop("copy")
+
+    runs = trec_run_pairs(data)
+    labels = cloned(read_labels(data / "trec-dl-2019/qrels.human.txt", "0-3").select("query", "item_id", "label"))
+    for chosen in np.random.default_rng(0).permutation(len(runs))[:SEEDS]:
+        yield Experiment(list(map(cloned, runs[chosen])), {"labels": labels, "scale": "0-3", "unlabelled": "lowest"})
+
+
+def costs(experiment: Experiment, budget: int, seed: int) -> tuple[int, float, float]:
+    """Our labels, our seconds apart from the judge, and the slots that the paper's procedure labels."""
+    arms = [arm.select("query", "rank", "item_id") for arm in experiment.arms]
+    options = experiment.options | {"k": K, "judge_error": 0}
+    full = relgauge.compare(*arms, **options)
+    started = time.perf_counter()
+    ours = relgauge.compare(*arms, **options, budget=budget, seed=seed)
+    seconds = time.perf_counter() - started
+    counts = np.arange(2, full.queries + 1)
+    half_widths = t.ppf(0.975, counts - 1) * full.per_query["delta"].std() / counts**0.5
+    queries = min(2 + np.sum(half_widths > (ours.ci_high - ours.ci_low) / 2), full.queries)
+    slots = sum(arm.filter(pl.col("rank") <= K).height for arm in arms)
+    return ours.labels_used, seconds, queries * slots / full.queries
+
+
+def start_up(flickr: Path, model: str, precision: str) -> float:
+    """The seconds that a whole process takes to label one pair."""
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["RELGAUGE_HOME"], pairs = scratch, Path(scratch, "pairs.csv")
+        pl.read_csv(flickr / "control.csv").head(1).write_csv(pairs)
+        command = ["label", pairs, "--items", flickr / "items.csv", "--judge", model, "--precision", precision]
+        return timed([sys.executable, "-m", "relgauge", *command, "--out", Path(scratch, "labels.csv")])[0]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("judge", type=Path)
-    parser.add_argument("--budget", type=int, default=800)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--rates", type=float, nargs=2, required=True, metavar=("RELGAUGE", "TRANSFORMERS"))
+    parser.add_argument("--model", default="HuggingFaceTB/SmolVLM-256M-Instruct")
     parser.add_argument("--precision", default="int8")
+    parser.add_argument("--budget", type=int, default=800)
     options = parser.parse_args()
-    # The spread of the queries' deltas is the same with shared photos, which are far quicker to label.
-    files = [options.folder / f"{arm}.csv" for arm in ARMS]
-    full = relgauge.compare(
-        *files, items=options.folder / "items.csv", judge=options.judge, precision=options.precision
-    )
-    spread = full.per_query["delta"].std()
-    with tempfile.TemporaryDirectory() as scratch:
-        folder, os.environ["RELGAUGE_HOME"] = Path(scratch), f"{scratch}/home"
-        pairs = write_distinct(options.folder, folder)
-        slots = sum(pl.read_csv(folder / f"{arm}.csv").height for arm in ARMS)
-        command = [sys.executable, "-m", "relgauge", "compare", *(folder / f"{arm}.csv" for arm in ARMS), "--json"]
-        command += ["--items", folder / "items.csv", "--judge", options.judge, "--precision", options.precision]
-        seconds, _, output = timed([*command, "--budget", options.budget])
-        setup = trained_setup(options.judge, read_manifest(options.judge), "bfloat16")
-        theirs, some = Transformers(setup, Ours(setup)), pairs.sample(18, seed=0).select("own", "query").rows()
-        items = [Item({}, folder / f"{own}.png", [query]) for own, query in some]
-        best = tune("transformers", theirs.settings([1, 2, 4]), items[:4])
-        rate = statistics.median(rate_of(partial(best, items))[0] for _ in range(3))
-    ours = json.loads(output)
-    labels, half_width = ours["labels_used"], (ours["ci_high"] - ours["ci_low"]) / 2
-    queries = queries_for(half_width, spread)
-    needed = queries * slots / full.queries
-    print(f"all labels: {full.verdict}, delta {full.delta:+.4f}; a query's delta has the deviation {spread:.4f}")
-    print(
-        f"{options.precision}: {ours['verdict']}, {ours['delta']:+.4f} ± {half_width:.4f} "
-        f"from {labels} labels in {seconds:.0f} s"
-    )
-    print(f"the paper's: {queries} queries, {needed:,.0f} slots at {rate:.2f} a second, {needed / rate:,.0f} s")
-    repeats, engine = slots / pairs.height, labels / seconds / rate
-    print(
-        f"{needed / rate / seconds:.1f}x = engine {engine:.2f} x a pair in both arms labelled once {repeats:.2f}",
-        end="",
-    )
-    print(f" x budget {needed / repeats / labels:.2f}")
-    scores = full.labels.select("query", "item_id", label="score")
-    others = (relgauge.compare(*files, labels=scores, budget=options.budget, seed=seed) for seed in range(8))
-    counts = sorted(queries_for((other.ci_high - other.ci_low) / 2, spread) for other in others)
-    gains = [count * slots / full.queries / rate / seconds for count in counts]
-    print(
-        f"with the widths of eight seeds: {gains[0]:.1f}x to {gains[-1]:.1f}x, median {statistics.median(gains):.1f}x"
-    )
+    experiments = {
+        "flickr": with_labels(options.data / "flickr", "crowd-labels.csv", "0-1"),
+        "TREC DL 2019": trec(options.data),
+        "shop": with_labels(options.data / "shop", "rule-labels.csv", "1-5"),
+    }
+    loading = start_up(options.data / "flickr", options.model, options.precision)
+    print(f"start-up: {loading:.1f} s. Medians of {SEEDS} seeds:")
+    for name, each_seed in experiments.items():
+        labels, seconds, slots = np.array([costs(one, options.budget, seed) for seed, one in enumerate(each_seed)]).T
+        ours, papers = loading + seconds + labels / options.rates[0], slots / options.rates[1]
+        gains = papers / ours
+        print(
+            f"{name}: {np.median(labels):,.0f} labels in {np.median(ours):,.0f} s, against {np.median(slots):,.0f} in "
+            f"{np.median(papers):,.0f} s: {np.median(gains):.1f}x ({gains.min():.1f} to {gains.max():.1f})",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

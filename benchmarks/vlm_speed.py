@@ -4,6 +4,7 @@
     python benchmarks/vlm_speed.py DATA/shop --random Qwen3-VL-4B/config.json
 
 The folder holds `items.csv` (item_id, image, any text) and `control.csv` (query, item_id). Needs no table library.
+relgauge's time starts at the picture files. That of transformers starts with its input tensors ready on the device.
 """
 
 import argparse
@@ -12,23 +13,27 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from openvino_worker import FORMS
-from plain_vlm import SMOLVLM, Item, Prompts, read_items
+from plain_vlm import SMOLVLM, Item, Prompts, load_plain, read_items
 from random_vlm import save_qwen
 from vlm_peers import llama, openvino
 
+from relgauge.common.background import ahead
+from relgauge.judges.batches import batches
 from relgauge.judges.vlm.config import Setup
 from relgauge.judges.vlm.judge import load_judge
-from relgauge.judges.vlm.loading import load_model
+from relgauge.judges.vlm.reader import Reader
 from relgauge.judges.vlm.spec import choose_image_size
 from relgauge.judges.vlm.wording import GUIDELINE
-from relgauge.models.devices import choose_device
+from relgauge.models.devices import choose_device, choose_precision, number_type
 from relgauge.models.weights import locate
 
 Engine = Callable[[Sequence[Item]], np.ndarray]
@@ -40,49 +45,77 @@ class Ours:
 
     def __call__(self, items: Sequence[Item]) -> np.ndarray:
         self.scorer.image_features.clear()
-        step = max(1, self.scorer.batch_pairs // len(items[0].queries))
-        batches = (items[first : first + step] for first in range(0, len(items), step))
-        return np.vstack([self.scorer.logits([item.case() for item in batch]) for batch in batches])
+        cases = ahead(Item.case, items, threads=16, distance=256)  # as `label` does
+        return np.vstack([self.scorer.logits(batch) for batch in batches(cases, self.scorer.batch_pairs)])
 
 
+@dataclass
 class Transformers:
-    """In bfloat16, with no cache, the last position's logits alone, and prompts sorted by length."""
+    """No cache, five logits, and prompts sorted by length. Padding on the right needs no mask, which is faster."""
 
-    def __init__(self, setup: Setup, ours: Ours) -> None:
-        self.model, self.reader = load_model(setup), ours.scorer.reader
-        self.prompts = Prompts(self.reader, setup)
+    model: Any
+    reader: Reader
+    prompts: Prompts
+    batch: int = 1
+    attention: str = "sdpa"
+    inputs: dict[object, list] = field(default_factory=dict)
+
+    @classmethod
+    def load(cls, setup: Setup, reader: Reader) -> "Transformers":
+        return cls(load_plain(setup), reader, Prompts(reader, setup))
+
+    def prepare(self, items: Sequence[Item]) -> list[tuple[np.ndarray, dict[str, torch.Tensor]]]:
+        if (key := (repr(items), self.batch)) not in self.inputs:
+            of_items = ahead(lambda item: self.prompts.of(item.case()), items, threads=8, distance=64)
+            prompts = [prompt for some in of_items for prompt in some]
+            order = np.argsort([len(tokens) for tokens, _ in prompts])
+
+            def placed(rows: np.ndarray) -> tuple[np.ndarray, dict[str, torch.Tensor]]:
+                inputs = self.prompts.batch([prompts[row] for row in rows], "right")
+                return rows, {name: tensor.to(self.model.device) for name, tensor in inputs.items()}
+
+            self.inputs.clear()
+            parts = np.split(order, range(self.batch, len(order), self.batch))
+            self.inputs[key] = list(ahead(placed, parts, threads=4, distance=4))
+        return self.inputs[key]
 
     @torch.inference_mode()
-    def __call__(self, items: Sequence[Item], batch: int, attention: str) -> np.ndarray:
-        self.model.set_attn_implementation(attention)
-        prompts = [prompt for item in items for prompt in self.prompts.of(item.case())]
-        order = np.argsort([len(tokens) for tokens, _ in prompts])
-        logits = np.empty((len(prompts), len(self.reader.answer_ids)), dtype=np.float32)
-        for first in range(0, len(order), batch):
-            rows = order[first : first + batch]
-            inputs = self.prompts.batch([prompts[row] for row in rows])
-            inputs = {name: tensor.to(self.model.device) for name, tensor in inputs.items()}
-            output = self.model(**inputs, use_cache=False, logits_to_keep=1)
-            logits[rows] = output.logits[:, -1, self.reader.answer_ids].float().cpu().numpy()
-        return logits
+    def __call__(self, items: Sequence[Item]) -> np.ndarray:
+        self.model.set_attn_implementation(self.attention)
+        logits, order = [], []
+        for rows, inputs in self.prepare(items):
+            unmasked = {name: tensor for name, tensor in inputs.items() if name != "attention_mask"}
+            states = self.model.model(**unmasked, use_cache=False).last_hidden_state
+            last = inputs["attention_mask"].sum(1) - 1
+            logits.append(states[torch.arange(len(rows), device=last.device), last].float() @ self.reader.head.T)
+            order += list(rows)
+        return torch.cat(logits).cpu().numpy()[np.argsort(order)]
 
-    def settings(self, batches: Sequence[int]) -> dict[str, Engine]:
-        tried = product(batches, ("sdpa", "eager"))
-        return {f"batch {batch}, {kind}": partial(self, batch=batch, attention=kind) for batch, kind in tried}
+    def settings(self, sizes: Sequence[int]) -> dict[str, Engine]:
+        tried = product(sizes, ("sdpa", "eager") if self.model.device.type == "cpu" else ("sdpa",))
+        return {f"batch {batch}, {kind}": replace(self, batch=batch, attention=kind) for batch, kind in tried}
+
+    def compiled(self, setup: Setup) -> "Transformers":
+        model = load_plain(setup)
+        for layer in model.get_decoder().layers:
+            layer.compile(dynamic=True)
+        return replace(self, model=model)
 
 
-def rate_of(work: Callable[[], np.ndarray]) -> tuple[float, np.ndarray]:
+def rate_of(engine: Engine, items: Sequence[Item]) -> tuple[float, np.ndarray]:
     """Pairs a second, and the logits."""
+    if isinstance(engine, Transformers):
+        engine.prepare(items)
     start = time.perf_counter()
-    logits = work()
+    logits = engine(items)
     return len(logits) / (time.perf_counter() - start), logits
 
 
 def matrix_peak() -> float:
-    """The best rate of any large bfloat16 product, in operations a second."""
+    """The best rate of any large product in this machine's default precision, in operations a second."""
     device, best = choose_device(), 0.0
-    for side in (2048, 4096) if device.type == "cpu" else (4096, 8192, 16384):
-        matrix = torch.randn(side, side).to(device, torch.bfloat16)
+    for side in (2048,) if device.type == "cpu" else (4096, 8192, 16384):
+        matrix = torch.randn(side, side, device=device, dtype=number_type(choose_precision()))
         for _ in range(6):
             start = time.perf_counter()
             torch.nn.functional.linear(matrix, matrix)[0, 0].item()
@@ -101,7 +134,7 @@ def needed_operations(theirs: Transformers, items: Sequence[Item]) -> float:
     per_token *= 1 - 1 / text.num_hidden_layers  # the last layer is needed at the answers alone
     per_key = 2 * text.num_hidden_layers * text.num_attention_heads * text.head_dim
     layers, total = getattr(vision, "depth", None) or vision.num_hidden_layers, 0.0
-    for case in map(Item.case, items):
+    for case in ahead(Item.case, items, threads=8, distance=64):
         grid = reader.family.grid(case.image)
         branch = reader.branch(case.fields, grid, [reader.query_tokens(query) for query in case.queries])
         patches = len(branch.picture) * (reader.family.step // vision.patch_size) ** 2
@@ -116,15 +149,18 @@ def needed_operations(theirs: Transformers, items: Sequence[Item]) -> float:
 def tune(name: str, settings: dict[str, Engine], items: Sequence[Item]) -> Engine:
     rates = {}
     for setting, engine in settings.items():
-        engine(items[: getattr(engine, "keywords", {}).get("batch", 1)])
-        rates[setting] = rate_of(partial(engine, items[::-1]))[0]
+        engine(items[: getattr(engine, "batch", 1)])
+        rates[setting] = rate_of(engine, items[::-1])[0]
         print(f"{name}, {setting}: {rates[setting]:.2f} pairs/s", flush=True)
     return settings[max(rates, key=rates.__getitem__)]
 
 
-def tuned_peers(model: Path, theirs: Transformers, options: argparse.Namespace, stack: ExitStack) -> dict[str, Engine]:
-    items = read_items(options.folder, max(4, *options.batches), 1)
+def tuned_peers(setup: Setup, theirs: Transformers, options: argparse.Namespace, stack: ExitStack) -> dict[str, Engine]:
+    items = read_items(options.folder, 2 * max(options.batches), 1)
     peers = {"transformers": tune("transformers", theirs.settings(options.batches), items)}
+    if options.compile:
+        peers["transformers, compiled"] = compiled = peers["transformers"].compiled(setup)
+        print(f"torch.compile took {len(items) / rate_of(compiled, items)[0]:.0f} s")
     if options.llama:
         program, *folders = options.llama
         servers = {
@@ -136,7 +172,8 @@ def tuned_peers(model: Path, theirs: Transformers, options: argparse.Namespace, 
         print(f"llama-server read {best.prompt_tokens} tokens, against our {tokens}")
     if options.openvino:
         examples = read_items(options.folder, options.pairs + 8, 1)[-8:]
-        ask = stack.enter_context(openvino(options.openvino, model, theirs.prompts, theirs.reader.answer_ids, examples))
+        worker = openvino(options.openvino, setup.folder, theirs.prompts, theirs.reader.answer_ids, examples)
+        ask = stack.enter_context(worker)
         for form in FORMS:
             settings = {f"batch {batch}": partial(ask, form=form, batch=batch) for batch in (1, 2)}
             peers[f"OpenVINO, {form}"] = tune(f"OpenVINO, {form}", settings, items[:4])
@@ -150,12 +187,14 @@ def main() -> None:
     parser.add_argument("--model", default=SMOLVLM)
     parser.add_argument("--random", type=Path, help="a Qwen3-VL config.json, to build with random weights")
     parser.add_argument("--image-size", type=int, default=512)
-    parser.add_argument("--precisions", nargs="+", default=["bfloat16", "int8"] if on_cpu else ["bfloat16"])
+    parser.add_argument("--precisions", nargs="+", default=[choose_precision(), "int8" if on_cpu else "float8"])
+    parser.add_argument("--compile", action="store_true", help="also time transformers with torch.compile")
+    parser.add_argument("--queries", type=int, nargs="+", default=[1, 3], help="for each item")
     parser.add_argument("--llama", type=Path, nargs="+", help="llama-server, then folders from scripts/smolvlm_gguf.py")
     parser.add_argument("--openvino", type=Path, help="a Python that has optimum-intel and nncf")
     parser.add_argument("--pairs", type=int, default=18 if on_cpu else 720, help="in each round")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--batches", type=int, nargs="+", default=[1, 2, 4, 8] if on_cpu else [16, 32, 64, 128])
+    parser.add_argument("--batches", type=int, nargs="+", default=[1, 2, 4] if on_cpu else [16, 32, 64, 128])
     options = parser.parse_args()
     if options.random is None:
         return race(locate(options.model), options)
@@ -165,30 +204,37 @@ def main() -> None:
 
 
 def race(model: Path, options: argparse.Namespace) -> None:
-    size = choose_image_size(model, options.image_size)
-    ours = {f"relgauge, {precision}": Ours(Setup(model, precision, size)) for precision in options.precisions}
-    theirs = Transformers(Setup(model, "bfloat16", size), next(iter(ours.values())))
+    setup = Setup(model, choose_precision(), choose_image_size(model, options.image_size))
+    ours = {f"relgauge, {precision}": Ours(replace(setup, precision=precision)) for precision in options.precisions}
+    theirs = Transformers.load(setup, next(iter(ours.values())).scorer.reader)
+    exact = Transformers.load(replace(setup, precision="float32"), theirs.reader)
     grid = theirs.reader.family.grid(read_items(options.folder, 1, 1)[0].case().image)
     print(f"guideline: {len(theirs.reader.prefix)} tokens; first picture: {grid[0] * grid[1]} tokens")
     with ExitStack() as stack:
-        engines = tuned_peers(model, theirs, options, stack) | ours
-        print(f"bfloat16 matrix peak: {(peak := matrix_peak()) / 1e9:,.0f} GFLOP/s")
+        engines = tuned_peers(setup, theirs, options, stack) | ours
+        print(f"{setup.precision} matrix peak: {matrix_peak() / 1e9:,.0f} GFLOP/s")
         for engine in ours.values():
-            engine(read_items(options.folder, 4, 1))
-        for queries_each in (1, 3):
-            items = read_items(options.folder, options.pairs // queries_each, queries_each)
-            rounds = [[rate_of(partial(engine, items)) for engine in engines.values()] for _ in range(options.rounds)]
-            rates = np.array([[rate for rate, _ in one] for one in rounds]).T
-            chances = [torch.from_numpy(logits).softmax(1) for _, logits in rounds[-1]]
-            a_pair = needed_operations(theirs, items) / len(chances[0])
-            print(f"queries an item: {queries_each}")
-            for name, own, found in zip(engines, rates, chances, strict=True):
-                rate, ratios, gap = np.median(own), own / rates[0], (found - chances[0]).abs().max()
-                print(
-                    f"  {name:24} {rate:6.2f} pairs/s, {np.median(ratios):.2f}x ({ratios.min():.2f} to "
-                    f"{ratios.max():.2f}), {a_pair * rate / peak:.0%} of the peak; probabilities differ by {gap:.3f}",
-                    flush=True,
-                )
+            engine(read_items(options.folder, options.pairs // 4, 1))
+        for queries in options.queries:
+            print(f"queries an item: {queries}")
+            report(engines, exact, read_items(options.folder, options.pairs // queries, queries), options.rounds)
+
+
+def report(engines: dict[str, Engine], exact: Transformers, items: Sequence[Item], rounds: int) -> None:
+    """Ratios are to the first engine. Errors are against transformers in float32, on a sixteenth of the items."""
+    timings = [[rate_of(engine, items) for engine in engines.values()] for _ in range(rounds)]
+    rates = np.array([[rate for rate, _ in one] for one in timings]).T
+    expected = torch.from_numpy(exact(items[: max(1, len(items) // 16)])).softmax(1)
+    a_pair = needed_operations(exact, items) / len(timings[0][0][1])
+    for name, own, (_, logits) in zip(engines, rates, timings[-1], strict=True):
+        rate, ratios = np.median(own), own / rates[0]
+        errors = (torch.from_numpy(logits[: len(expected)]).softmax(1) - expected).abs()
+        print(
+            f"  {name:24} {rate:6.2f} pairs/s, {np.median(ratios):.2f}x ({ratios.min():.2f} to {ratios.max():.2f}), "
+            f"{a_pair * rate / 1e9:,.0f} useful GFLOP/s; error of a probability: mean {errors.mean():.4f}, "
+            f"largest {errors.max():.4f}",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":
