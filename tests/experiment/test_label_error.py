@@ -12,6 +12,7 @@ from experiments import arm, catalogue, judge, shop
 import relgauge
 from relgauge import GateFailed, InputError
 from relgauge.cli import main
+from relgauge.common.command_line import CommandLine
 from relgauge.judges.validation import model_id
 
 
@@ -210,3 +211,17 @@ def test_a_readers_notice_reaches_the_result_and_the_report():
     result = relgauge.compare(control, treatment, labels=labels.with_columns(pl.col("label").clip(1, 3)), out="run")
     assert "no label above 3" in result.notices[0]
     assert all("no label above 3" in Path("run", name).read_text() for name in ("report.html", "summary.md"))
+
+
+def test_a_slope_keeps_the_mean_grade_when_no_pair_has_both_labels():
+    control, treatment, labels = shop(60)
+    known, rest = (labels.join(control, on=["query", "item_id"], how=how) for how in ("semi", "anti"))
+    plain = relgauge.compare(control, treatment, labels=known, judged=rest)
+    file = validation(within_slope=0.5, residual_sd=0.4, judge_error=0.1)
+    result = relgauge.compare(control, treatment, labels=known, judged=rest, validation=file)
+    assert result.treatment == pytest.approx(plain.treatment, abs=0.02)
+
+
+def test_a_command_to_paste_holds_no_password():
+    command = CommandLine("compare", ("https://me:p@ss@host/a.csv?signature=s3cret",), {})
+    assert str(command) == "relgauge compare 'https://host/a.csv?'"

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 _MAY_BE_SECRET = ("headers", "request_fields")
-_CREDENTIALS = re.compile(r"(?<=://)[^/@]*@|(?<=[?&])(?!api-version=)[^&#]*")
+_CREDENTIALS = re.compile(r"(?<=://)[^/]*@|(?<=[?&])(?!api-version=)[^&#]*")
 
 
 @dataclass(frozen=True)

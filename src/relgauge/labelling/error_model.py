@@ -65,7 +65,7 @@ class ErrorModel:
         judged = indices(labels.filter("by_model", pl.col("label").is_not_null())["pair"])
         if not len(judged):
             return grades
-        if offsets := self.offsets(experiment):
+        if (offsets := self.offsets(experiment)) and offsets.pairs:
             intercept = offsets.by_query[indices(experiment.pairs["query_no"])[judged]]
         else:  # The slope shrinks or stretches differences, and leaves the mean grade where it is.
             intercept = (1 - self.slope) * grades[judged].mean()
