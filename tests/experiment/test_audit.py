@@ -282,6 +282,29 @@ def test_people_are_not_asked_again_for_labels_that_the_run_had():
     assert relgauge.correct("run", human=PEOPLE).delta == pytest.approx(truth.delta)
 
 
+def test_an_audits_answers_cannot_check_a_run_that_was_given_them():
+    relgauge.compare(CONTROL, TREATMENT, judged=FOOLED, out="run")
+    relgauge.audit("run", size=300)
+    answers = relgauge.correct("run", human=PEOPLE).labels
+    for folder in ("run", "new"):
+        relgauge.compare(CONTROL, TREATMENT, labels=answers, judged=FOOLED, out=folder)
+    with pytest.raises(InputError, match="no random check"):
+        relgauge.correct("run", human=PEOPLE)
+    plan = AuditPlan.new(open_run("new"), 0)
+    assert plan.known[plan.queue.pairs[:300]].mean() < 0.3
+
+
+def test_nor_a_judge_that_was_trained_on_them(monkeypatch):
+    options = {"items": catalogue(PEOPLE), "budget": 300, "out": "run"}
+    monkeypatch.setattr("relgauge.auditing.plan.trained_folder", Path)
+    monkeypatch.setattr("relgauge.auditing.plan.trained_on", lambda folder, _: np.array([folder.name == "trained"]))
+    relgauge.compare(CONTROL, TREATMENT, judge=judge(), **options)
+    relgauge.audit("run", size=50)
+    relgauge.compare(CONTROL, TREATMENT, judge=judge("trained"), **options)
+    with pytest.raises(InputError, match="no random check"):
+        relgauge.correct("run", human=PEOPLE)
+
+
 def test_no_file_of_a_corrected_run_states_the_old_verdict_alone():
     folder = Path(relgauge.compare(CONTROL, TREATMENT, CONTROL, judged=FOOLED, out="run").treatments[0].out)
     relgauge.audit(folder, size=600)

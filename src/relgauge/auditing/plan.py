@@ -1,5 +1,6 @@
 """A run's audit: the order in which its pairs go to people, and which of them have been sent."""
 
+import hashlib
 import json
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,6 +13,8 @@ from relgauge.analysis.run import Run, draw_table, table_draw
 from relgauge.common.errors import InputError
 from relgauge.common.files import write_text
 from relgauge.experiment.experiment import indices
+from relgauge.judges.choose import trained_folder
+from relgauge.judges.folder import trained_on
 from relgauge.stats.arrays import Floats, Indices, Mask
 from relgauge.stats.budget import Draw, PriorityOrder, queue
 from relgauge.stats.correction import Audit, audit_order, ending_on_a_whole_swap, finished_labels
@@ -32,6 +35,7 @@ class AuditPlan:
     queue: PriorityOrder
     sent: Indices  # the pairs that people were asked for, in the order in which they see them
     scale: Scale | None  # on which they were asked to label; None if the user named none, which reads as 1-5
+    drawn_for: str | None  # the fingerprint of the run's judge at the time, if it asked one
     sequential: bool = False  # raters may stop as soon as the verdict is settled
 
     @classmethod
@@ -40,9 +44,13 @@ class AuditPlan:
         if not rankings.moved_pairs.any():
             raise InputError("the arms gave the same results, so people's labels could not change the verdict")
         judged = run.graded.draw or Draw.everything(find_swaps(rankings))
-        rng = np.random.default_rng([seed, _STREAM])
+        # These labels and this judge may stem from an earlier audit, whose sample must then not be drawn again.
+        known, inputs = _known(run), run.result["inputs"]
+        history = np.flatnonzero(known).tobytes() + inputs.get("judge", "").encode()
+        salt = int.from_bytes(hashlib.sha256(history).digest()[:4]) if history else 0
+        rng = np.random.default_rng([seed, _STREAM, salt])
         order = audit_order(queue(judged, rankings, experiment.shares, rng, experiment.segment_numbers()))
-        plan = cls(run, seed, judged, order, np.empty(0, np.int64), _scale(run.result["inputs"].get("scale")))
+        plan = cls(run, seed, judged, order, np.empty(0, np.int64), _scale(inputs.get("scale")), inputs.get("judge"))
         if not len(plan.candidates):
             raise InputError(f"people labelled every pair that {run.folder} used, so there is nothing to audit")
         return plan
@@ -55,7 +63,15 @@ class AuditPlan:
         table = pl.read_parquet(run.state / "audit.parquet", glob=False)
         judged, sent = table_draw(table), np.array(kept["sent"], np.int64)
         order = PriorityOrder(judged.swaps, table["size"].to_numpy(), table["key"].to_numpy())
-        return cls(run, kept["seed"], judged, order, sent, _scale(kept.get("scale")), kept.get("sequential", False))
+        scale, judge = _scale(kept.get("scale")), kept.get("judge", run.result["inputs"].get("judge"))
+        plan = cls(run, kept["seed"], judged, order, sent, scale, judge, kept.get("sequential", False))
+        if plan._has_seen_the_answers():
+            raise InputError(
+                f"since its audit was drawn, {run.folder} was run again with labels for the audit's pairs, or with a "
+                "judge that was trained on them. They are then no random check of the judge, and would give a wrong "
+                "interval. Run `compare` as it was when the audit was drawn, or use another --out and a new audit"
+            )
+        return plan
 
     @classmethod
     def open(cls, run: Run) -> Self:
@@ -69,6 +85,7 @@ class AuditPlan:
     def save(self) -> None:
         state, table = self.run.state, draw_table(self.judged).with_columns(size=self.queue.size, key=self.queue.key)
         settings = {"seed": self.seed, "scale": self.scale and str(self.scale), "sequential": self.sequential}
+        settings["judge"] = self.drawn_for
         write_table(table, state / "audit.parquet")
         write_text(state / "audit.json", json.dumps({"run": self.run.identity, **settings, "sent": self.sent.tolist()}))
 
@@ -91,10 +108,7 @@ class AuditPlan:
     @cached_property
     def known(self) -> Mask:
         """The pairs that people had labelled, in a run where a judge labelled the rest. Nobody is asked again."""
-        known = np.zeros(self.rankings.pairs, bool)
-        if self.label_error.get("source") == "mixed":
-            known[indices(self.run.labels.filter(~pl.col("by_model"), pl.col("label").is_not_null())["pair"])] = True
-        return known
+        return _known(self.run)
 
     @cached_property
     def candidates(self) -> Indices:
@@ -123,10 +137,25 @@ class AuditPlan:
         counted[pairs] = np.where(self.known & np.isnan(human), grades, human)[pairs]
         return Audit(self.rankings, self.run.experiment.shares, self.judged, grades, drawn, counted, self.known)
 
+    def _has_seen_the_answers(self) -> bool:
+        if self.known[self.sent].any():
+            return True
+        result = self.run.result
+        folder = result["inputs"].get("judge") != self.drawn_for and trained_folder(result["judge"].split(" and ")[-1])
+        pairs = self.run.experiment.named_pairs(self.sent).select("query", "item_id")
+        return bool(folder and trained_on(folder, pairs.iter_rows()).any())
+
     def _queue_pairs(self, labels: int) -> int:
         """How many of the queue's pairs have a label, once so many candidates do."""
         places = np.flatnonzero(~self.known[self.queue.pairs])
         return int(places[labels]) if labels < len(places) else len(self.queue.pairs)
+
+
+def _known(run: Run) -> Mask:
+    known = np.zeros(run.experiment.pairs.height, bool)
+    if (run.result.get("label_error") or {}).get("source") == "mixed":
+        known[indices(run.labels.filter(~pl.col("by_model"), pl.col("label").is_not_null())["pair"])] = True
+    return known
 
 
 def _scale(text: str | None) -> Scale | None:
