@@ -159,6 +159,12 @@ def test_files_of_labels_name_their_queries(save):
     assert read_queries(save(LABEL_FILES["ranklib"])).rows() == [("1", "hat")]
 
 
+def test_the_workbenchs_llm_judgments_are_a_models(save):
+    labels = read_labels(save(json.dumps(JUDGMENTS | {"type": "LLM_JUDGMENT"})), "0-8")
+    assert labels.drop("query", "item_id").rows() == [(3, 0, 0.5, 0.5, 0, 0), (0, 1, 0, 0, 0, 0)]
+    assert labels.columns[3:] == ["p1", "p2", "p3", "p4", "p5"]
+
+
 def test_the_workbenchs_replies(save):
     query_set = {"_source": {"name": "Head", "querySetQueries": [{"queryText": "hat"}, {"queryText": "cap"}]}}
     assert read_requests(save(json.dumps({"hits": {"hits": [query_set]}}))).rows() == [("hat",), ("cap",)]

@@ -99,6 +99,10 @@ def read_labels_and_scale(
     else:
         frame = _with_negatives_as_zero(frame, table, scale)
         check_peoples_labels(frame, table, stated)
+        if table.parsed.by_model:  # a model's table is known by its probabilities: here, on the nearest grades
+            grades = scale.to_grades(pl.col("label"))
+            shares = {name: (1 - (grades - grade).abs()).clip(0) for grade, name in enumerate(PROBABILITIES, 1)}
+            frame, judges_own = frame.with_columns(**shares), PROBABILITIES
     ours = frame.select(*keys, "label", *table.present("rater"), *judges_own, *(markers if for_training else ()))
     return ours.hstack(item_columns(frame, table, folder_of(source))), scale
 

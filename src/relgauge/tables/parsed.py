@@ -25,6 +25,7 @@ class Parsed:
     rows: pl.LazyFrame
     kind: Literal["typed", "cells", "trec"] = "typed"  # in "cells", every value is text from a CSV or a sheet
     scale: tuple[float, float] | None = None  # where the file states its own
+    by_model: bool = False  # the file says that a model made its labels
     hits_optional: bool = False  # a row with no list was logged without it, and is not an empty result
 
 

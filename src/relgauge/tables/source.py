@@ -93,7 +93,7 @@ def in_memory(source: Any) -> pl.LazyFrame:
 def _from_pandas(column: Any) -> pl.Series:
     try:
         return pl.Series(pl.from_pandas(column))
-    except (TypeError, ValueError, OverflowError, ImportError):  # mixed types, or pandas without Arrow
+    except TypeError, ValueError, OverflowError, ImportError:  # mixed types, or pandas without Arrow
         values = column.astype(object).where(column.notna(), None)
         return pl.Series([None if value is None else str(value) for value in values], dtype=pl.String)
 

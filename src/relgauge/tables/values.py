@@ -104,12 +104,12 @@ def listed_in(cell: str) -> list[str] | None:
         return None
     try:
         members = json.loads(cell, parse_float=str, parse_int=str)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         if not re.fullmatch(rf"\[(\s*({_QUOTED})\s*,?)*\s*\]", cell):
             return None
         try:
             members = [ast.literal_eval(member) for member in re.findall(_QUOTED, cell)]
-        except (ValueError, SyntaxError):
+        except ValueError, SyntaxError:
             return None
     if not all(member is None or isinstance(member, str) for member in members):
         return None

@@ -35,7 +35,7 @@ def read_json(
         records = known or Records(_records(document, shape, renames))
         if not records.rows:
             raise InputError(f"{part.name} has no rows")
-        return Parsed(as_frame(records.rows, part.name), scale=records.scale)
+        return Parsed(as_frame(records.rows, part.name), scale=records.scale, by_model=records.by_model)
 
 
 def parse_json(text: str | bytes, name: str) -> Any:

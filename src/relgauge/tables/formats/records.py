@@ -21,6 +21,7 @@ type Answers = Sequence[tuple[Any, Record]]
 class Records:
     rows: list[Record]
     scale: tuple[float, float] | None = None  # where the file states its own
+    by_model: bool = False  # the file says that a model made its labels
 
 
 @contextmanager

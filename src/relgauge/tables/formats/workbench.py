@@ -6,9 +6,8 @@ from typing import Any
 import polars as pl
 
 from relgauge.common.errors import InputError
-from relgauge.common.text import notice
 from relgauge.tables.formats.records import Record, Records, labels_by_query, pairs_as
-from relgauge.tables.shapes import LABELS, Shape, listed
+from relgauge.tables.shapes import Shape, listed
 
 _LONGEST_NAME = 50
 _REFUSED_CHARACTERS = r'["\\<>\r\n]'
@@ -23,14 +22,12 @@ def read_json(document: Any, shape: Shape, name: str) -> Records | None:
         raise InputError(f"{name} holds several of the Workbench's lists: {names}. Fetch one of them by its id")
     if "querySetQueries" in found[0]:
         return Records([{"query": query["queryText"]} for query in found[0]["querySetQueries"]])
-    if shape is LABELS and found[0].get("type") == "LLM_JUDGMENT":
-        notice(f"{name} holds a model's judgments, not people's: give it as --judged, so that its errors count.")
     pairs = [
         {"query": judged["query"], "item_id": rating["docId"], "label": rating["rating"]}
         for judged in found[0]["judgmentRatings"]
         for rating in judged["ratings"]
     ]
-    return Records(pairs_as(shape, pairs))
+    return Records(pairs_as(shape, pairs), by_model=found[0].get("type") == "LLM_JUDGMENT")
 
 
 def _sources(document: Any) -> list[Record]:
