@@ -36,19 +36,19 @@ from relgauge.training import processes
 from relgauge.training.examples import Examples, make_examples
 from relgauge.training.vlm.adapters import lora_config
 from relgauge.training.vlm.items import TrainingItems
-from relgauge.training.vlm.loop import Recipe, TrainingLoop
-from relgauge.training.vlm.student import Student
+from relgauge.training.vlm.loop import Hyperparameters, TrainingLoop
+from relgauge.training.vlm.model import TrainableVlm
 
 PAIRS_A_STEP, LEARNING_RATE = 32, 4e-4
 
 
 def ours(setup: Setup, examples: Examples, epochs: float, scratch: Path) -> float:
-    student = Student(load_reader(load_model(setup), setup), examples.levels, setup.precision, full=False)
+    vlm = TrainableVlm(load_reader(load_model(setup), setup), examples.levels, setup.precision, full=False)
     started = time.perf_counter()
     held_out = replace(examples, table=examples.table.gather_every(10))
-    training, checking = (TrainingItems(student.reader, part, scratch / "features") for part in (examples, held_out))
-    training.keep_features(student.workers, student.room, processes.join())
-    TrainingLoop(student, training, checking, Recipe(epochs, LEARNING_RATE, PAIRS_A_STEP, 0), scratch).run()
+    training, checking = (TrainingItems(vlm.reader, part, scratch / "features") for part in (examples, held_out))
+    training.keep_features(vlm.workers, vlm.limits, processes.join())
+    TrainingLoop(vlm, training, checking, Hyperparameters(epochs, LEARNING_RATE, PAIRS_A_STEP, 0), scratch).run()
     return len(examples) * epochs / (time.perf_counter() - started)
 
 

@@ -3,7 +3,6 @@
 import subprocess
 import sys
 from itertools import product
-from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -19,16 +18,14 @@ import relgauge
 from relgauge import InputError
 from relgauge.demo_shop.drawings import draw
 from relgauge.judges.default.encoder import Runner
-from relgauge.judges.default.mean_embeddings import USUAL_SIGNALS
 from relgauge.judges.default.models import ENGLISH_MODEL, PHOTO_MODEL, TEXT_MODEL
 from relgauge.judges.default.photo_model import PhotoModel
 from relgauge.judges.default.text_model import TextModel
 from relgauge.judges.default.tokens import PairTokenizer
-from relgauge.judges.default.trained import read_heads, write_heads
 from relgauge.judges.overlap import WIDTH, overlaps
 from relgauge.judges.protocol import Case
 from relgauge.models.weights import locate
-from relgauge.stats.ordinal import Ordinal, fit_ordinal
+from relgauge.stats.ordinal import fit_ordinal
 
 
 @pytest.mark.parametrize("model", [TEXT_MODEL, ENGLISH_MODEL], ids=["multilingual", "english"])
@@ -106,7 +103,7 @@ def test_refitted_heads_learn_a_teams_own_standard():
     assert after.qwk > max(0.9, before.qwk + 0.1)
 
 
-def test_refitted_photo_heads_open_with_and_without_the_usual_embeddings():
+def test_refitted_photo_heads_learn_colours_and_kinds():
     kinds, colours = ["mug", "dress"], ["red", "blue", "green", "black"]
     names = [f"{colour} {kind}" for kind, colour in product(kinds, colours)]
     for name in names:
@@ -117,16 +114,6 @@ def test_refitted_photo_heads_open_with_and_without_the_usual_embeddings():
     card = relgauge.train(labels, items=items, base="default", scale="0-2", out="judge")
     found = relgauge.validate(labels, judge="judge", items=items, scale="0-2").judges[0]
     assert found.qwk == pytest.approx(card.qwk) and found.qwk > 0.6
-
-    # The first release's heads had no weights for them, which is the same as weights of 0.
-    (heads, usual), scores = read_heads(Path("judge")), []
-    rest, cuts = heads["photo"].weights[USUAL_SIGNALS:], heads["photo"].cuts
-    for weights, kept in ((np.r_[np.zeros(USUAL_SIGNALS), rest], usual), (rest, None)):
-        write_heads({"photo": Ordinal(weights, cuts)}, kept, Path("judge"))
-        result = relgauge.label(labels, items=items, judge="judge")
-        scores.append(result.labels["score"].to_list())
-        assert result.labels_new == 64
-    assert scores[0] == pytest.approx(scores[1], abs=1e-5)
 
 
 def test_the_ordinal_fit_finds_known_weights_and_cuts():

@@ -14,7 +14,7 @@ from relgauge.images.loader import Images
 from relgauge.judges.folder import grade_chances, level_chances
 from relgauge.tables.labels import Scale, read_labels
 from relgauge.training.calibration import fit_temperature
-from relgauge.training.examples import Examples, apart_from, check_enough, hold_out, make_examples
+from relgauge.training.examples import Examples, check_enough, hold_out, make_examples, without_held_out
 from relgauge.training.vlm.plan import Plan
 from relgauge.training.vlm.teacher import practice
 
@@ -84,7 +84,7 @@ def test_labels_that_cannot_teach_are_refused():
 
 def test_a_held_out_pair_is_not_trained_on():
     examples, _ = examples_of([{"query": query, "item_id": "1", "label": 5} for query in "abc"])
-    training, shared = apart_from(examples, examples.where(pl.col("query") == "b"))
+    training, shared = without_held_out(examples, examples.where(pl.col("query") == "b"))
     assert (training.table["query"].to_list(), shared) == (["a", "c"], {"the pair is also held out": 1})
 
 

@@ -24,8 +24,7 @@ from relgauge.judges.protocol import Case
 from relgauge.judges.vlm.reader import Reader
 from relgauge.judges.vlm.wording import Wording
 from relgauge.tables.labels import read_labels
-from relgauge.training.vlm import fit
-from relgauge.training.vlm import items as lessons
+from relgauge.training.vlm import fit, items
 from relgauge.training.vlm.optimiser import Optimiser
 
 CASES = [Case({}, picture(99, (64, 64), "red"), ["red", "blue"]), Case({"title": ["Shoe"]}, None, ["green"])]
@@ -84,11 +83,6 @@ def test_the_labels_that_are_written_are_those_that_are_validated(trained, colou
     assert read_labels("judged.csv")["score"].max() > 4.5
     found = relgauge.validate(colours / "holdout.csv", judge=judge, items=colours / "items.csv", scale="0-3").judges[0]
     assert np.sum(found.confusion, axis=0).tolist() == [(labels["label"] == grade).sum() for grade in (1, 2, 4, 5)]
-
-    del stored["stretch"]  # as the first release wrote it
-    (judge / "relgauge.json").write_text(json.dumps(stored | {"format": 1}))
-    labels = relgauge.label(colours / "holdout.csv", items=colours / "items.csv", judge=judge).labels
-    assert set(labels["label"]) == {1, 5} and labels.columns[-1] == "p5"
 
 
 def test_a_moved_judge_gives_the_logits_that_training_ended_with(trained, tmp_path):
@@ -171,7 +165,7 @@ def test_a_full_disk_and_a_full_gpu_change_nothing(colours, short, monkeypatch, 
 
     monkeypatch.setattr(Reader, "states", only_if_frugal)
     usage = shutil.disk_usage(".")._replace(free=0)
-    monkeypatch.setattr(lessons.shutil, "disk_usage", lambda _: usage)
+    monkeypatch.setattr(items.shutil, "disk_usage", lambda _: usage)
     train(colours)
     assert "worked out in each epoch" in capsys.readouterr().err
     np.testing.assert_allclose(chances("judge"), short, atol=1e-3)

@@ -30,7 +30,7 @@ from relgauge.training.bases import choose_base, describe_base, trainer_of
 from relgauge.training.calibration import fit_temperature
 from relgauge.training.card import Training, held_out_figures
 from relgauge.training.checkpoints import CheckpointFolder, check_target
-from relgauge.training.examples import apart_from, check_enough, hold_out, make_examples
+from relgauge.training.examples import check_enough, hold_out, make_examples, without_held_out
 from relgauge.training.task import Fitted, Options, Task
 
 _MOST_EPOCHS = 1000
@@ -86,20 +86,20 @@ def train(
         else:
             held_out, lost = make_examples(held_rows, used_scale, items, columns, images)
             check_enough(held_out, lost, "held-out labels")
-            training, shared = apart_from(examples, held_out)
+            training, shared = without_held_out(examples, held_out)
             left_out = dict(Counter(left_out) + Counter(lost) + Counter(shared))
             check_enough(training, left_out)
         del rows, held_rows, examples
         inputs = version("relgauge"), weights, options, used_scale, training.digest(), held_out.digest()
         job = hashlib.sha256(repr(inputs).encode()).hexdigest()
-        workshop = CheckpointFolder(target, job)
-        task = Task(training, held_out, options, workshop.folder, workshop.scratch)
+        checkpoints = CheckpointFolder(target, job)
+        task = Task(training, held_out, options, checkpoints.folder, checkpoints.scratch)
         if not processes.is_first():
             sys.stdout = Path(os.devnull).open("w")  # noqa: SIM115 (the first process prints the result)
-        if workshop.is_done():
+        if checkpoints.is_done():
             tell(f"{out} already holds this very judge")
         elif processes.is_first():
-            with workshop.opened():
+            with checkpoints.opened():
                 tell(f"Training on {len(training):,} pairs, with {len(held_out):,} held out")
                 fitted = trainer_of(kind)(task)
                 _finish(task, fitted, kind, str(used_scale), job, left_out, time.monotonic() - started)
@@ -149,9 +149,9 @@ def _finish(task: Task, fitted: Fitted, kind: str, scale: str, job: str, left_ou
     Manifest(kind, base, scale, task.training.levels, temperature, *about).write(task.folder)
 
 
-def _merge(judge: Path, workshop: CheckpointFolder, precision: str | None) -> None:
+def _merge(judge: Path, checkpoints: CheckpointFolder, precision: str | None) -> None:
     from relgauge.training.vlm.merge import merge
 
-    if not workshop.is_done():
-        with workshop.opened():
-            merge(judge, workshop.folder, precision)
+    if not checkpoints.is_done():
+        with checkpoints.opened():
+            merge(judge, checkpoints.folder, precision)

@@ -40,8 +40,8 @@ class Manifest:
     image_size: int | None
     settings: dict[str, Any]  # whatever else this kind needs in order to load
     card: dict[str, Any]  # what `train` reported
-    job: str = ""  # a hash of the training's inputs
-    stretch: Stretch | None = None
+    job: str  # a hash of the training's inputs
+    stretch: Stretch
 
     def chances(self, logits: ArrayLike) -> NDArray[np.float32]:
         return grade_chances(np.asarray(logits) / self.temperature)
@@ -58,7 +58,7 @@ def level_chances(logits: NDArray[np.floating]) -> NDArray[np.floating]:
 
 
 def spread(places: ArrayLike, levels: int) -> NDArray[np.float64]:
-    """Each place from 0 to 1 as shares of its two nearest levels, so that its mean is kept."""
+    """Split each value from 0 to 1 between its two nearest levels, so that the expected level equals the value."""
     return (1 - np.abs(np.asarray(places)[:, None] * (levels - 1) - np.arange(levels))).clip(0)
 
 
@@ -76,7 +76,7 @@ def read_manifest(folder: Path) -> Manifest:
         stored = json.loads((folder / MANIFEST).read_bytes())
         if stored["format"] > FORMAT or stored["kind"] not in _READERS:
             raise InputError(f"the judge {folder} was trained by a later release of relgauge: upgrade to use it")
-        stored["stretch"] = stored.get("stretch") and Stretch(**stored["stretch"])  # format 1 has none
+        stored["stretch"] = Stretch(**stored["stretch"])
         return Manifest(**{field.name: stored[field.name] for field in fields(Manifest)})
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{folder / MANIFEST} is damaged ({error!r}): copy the judge's folder again") from None

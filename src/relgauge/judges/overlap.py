@@ -1,4 +1,4 @@
-"""How much of a query's wording a text holds. It works on letters, so it needs no stemmer and no word list."""
+"""Lexical overlap features of a query and a text. They use character trigrams, so they need no stemmer."""
 
 import math
 import re
@@ -14,7 +14,7 @@ from relgauge.judges.protocol import Case
 
 WIDTH = 15
 _SHARES = 6
-_USUAL_SHARE = 0.7
+_TYPICAL_SHARE = 0.7
 _CHARACTERS, _TITLE_CHARACTERS = 1000, 100
 _WORD = re.compile(r"\w+")
 _ACCENTS = re.compile("[\u0300-\u036f']")
@@ -42,7 +42,7 @@ def overlaps(cases: Sequence[Case]) -> NDArray[np.float32]:
         # In a title a missing word says much. In a passage it says little, and favours rankers that match words.
         weight = _TITLE_CHARACTERS / max(len(title), _TITLE_CHARACTERS)
         for query in case.queries:
-            shares = [weight * (share - _USUAL_SHARE) for text in (title, whole) for share in _overlap(query, text)]
+            shares = [weight * (share - _TYPICAL_SHARE) for text in (title, whole) for share in _overlap(query, text)]
             rows.append([1 / max(1, len(_words(query))), *shares, *sizes])
     return np.array(rows, np.float32).reshape(-1, WIDTH)
 
@@ -52,7 +52,7 @@ def _overlap(query: str, text: str) -> list[float]:
     words, spaced = _words(query), _spaced(text)
     if not words:
         return [0.0] * _SHARES
-    shares = [_held(word, spaced) for word in words]
+    shares = [_trigram_share(word, spaced) for word in words]
     places = [place for word in words if (place := spaced.find(f" {word[:5]}")) >= 0]
     return [
         sum(shares) / len(words),
@@ -64,7 +64,7 @@ def _overlap(query: str, text: str) -> list[float]:
     ]
 
 
-def _held(word: str, spaced: str) -> float:
+def _trigram_share(word: str, spaced: str) -> float:
     if f" {word} " in spaced:
         return 1.0
     pieces = [f" {word}"[start : start + 3] for start in range(len(word) - 1)]

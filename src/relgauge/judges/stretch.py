@@ -1,4 +1,4 @@
-"""A trained judge's label. Nothing here imports torch."""
+"""Rounds a trained judge's score to a label. Nothing here imports torch."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,7 @@ _MOST = 2.0  # beyond it, a judge that knows little would only have its noise en
 class Stretch:
     """Expected scores crowd towards their mean, so the nearest or likeliest level is too seldom a rare one.
 
-    Stretched until they spread as widely as the labels do, they give about the best QWK that they can.
+    Rescaling them to the labels' variance before rounding gives close to the best possible QWK.
     """
 
     levels: int
@@ -31,11 +31,11 @@ class Stretch:
         return cls(chances.shape[1], float(scores.mean()), float(factor))
 
     def level(self, scores: Floats) -> Indices:
-        """From 0."""
+        """The nearest level to each rescaled score, counted from 0."""
         return nearest_level((self.centre + self.factor * (scores - self.centre)).clip(1, 5), self.levels)
 
     def place(self, scores: Floats) -> Floats:
-        """Where the level stands among the grades. NaN stays NaN."""
+        """That level as a grade from 1 to 5, which may be fractional. NaN stays NaN."""
         return np.where(np.isnan(scores), np.nan, 1 + 4 * self.level(np.nan_to_num(scores)) / (self.levels - 1))
 
     def label(self, scores: Floats) -> Indices:
@@ -43,5 +43,5 @@ class Stretch:
 
 
 def nearest_level(grades: Floats, levels: int) -> Indices:
-    """Of that many, counted from 0 and evenly spaced over the grades."""
+    """The nearest of `levels` levels, which are counted from 0 and evenly spaced over grades 1 to 5."""
     return np.floor((grades - 1) / 4 * (levels - 1) + 0.5 + 1e-9).astype(np.int64)

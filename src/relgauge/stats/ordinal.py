@@ -1,4 +1,4 @@
-"""Ordinal logistic regression: a weighted sum of signals, and the cuts that part it into levels."""
+"""Ordinal logistic regression: a weighted sum of signals, and the thresholds (cuts) between levels."""
 
 from typing import NamedTuple
 

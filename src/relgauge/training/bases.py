@@ -1,4 +1,4 @@
-"""From what a user typed after --base to a trainer."""
+"""Chooses the base model, and finds the trainer for it."""
 
 import json
 from importlib import import_module

@@ -48,7 +48,7 @@ class Training(Result):
 
 
 def held_out_figures(logits: NDArray[np.floating], targets: NDArray[np.floating], stretch: Stretch) -> dict[str, Any]:
-    """People's level is their median."""
+    """Agreement with the median of each pair's raters."""
     scores = level_chances(logits) @ np.linspace(1, 5, targets.shape[1])
     human, judged = (targets.cumsum(axis=1) < 0.5 - 1e-6).sum(axis=1), stretch.level(scores)
     return {

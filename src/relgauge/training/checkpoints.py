@@ -1,4 +1,4 @@
-"""Where a judge is built until it is whole, so that a kill loses neither the work nor an older judge."""
+"""The working folder of a training job. An interrupted job loses neither its progress nor the previous judge."""
 
 import shutil
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from relgauge.judges.folder import MANIFEST, is_trained, read_manifest
 
 
 class CheckpointFolder:
-    """OUT.partial has a folder for each unfinished job, so a run with other options ends no earlier one."""
+    """OUT.partial has a folder for each unfinished job, so other options do not overwrite a job's checkpoints."""
 
     def __init__(self, out: Path, job: str) -> None:
         self._out, self._job, self._root = out, job, out.with_name(f"{out.name}.partial")

@@ -10,7 +10,7 @@ from relgauge.common.progress import Progress
 from relgauge.common.text import tell
 from relgauge.judges.batches import batches
 from relgauge.judges.default.heads import KINDS, Heads, of_kind, read_shipped, trained_logits
-from relgauge.judges.default.mean_embeddings import USUAL_SIGNALS, MeanEmbeddings
+from relgauge.judges.default.mean_embeddings import MEAN_SIGNALS, MeanEmbeddings
 from relgauge.judges.default.models import SIDE, SIGNALS
 from relgauge.judges.default.signals import PHOTO_ALL, PHOTO_FEW, TEXT_ALL, TEXT_FEW, Models, Signals
 from relgauge.judges.default.spec import SHIPPED_HEADS
@@ -24,7 +24,7 @@ MOST_PAIRS = 100_000  # a linear head gains nothing from more
 FEWEST_PAIRS = 30  # of one kind of item, for it to get a head of its own
 _FOLDS = 3
 _PENALTIES = 1e6, 1000.0, 100.0, 10.0  # on the many weak signals; the first shuts them out
-_FEW = {"photo": np.arange(-USUAL_SIGNALS, PHOTO_ALL) < PHOTO_FEW, "text": np.arange(TEXT_ALL) < TEXT_FEW}
+_FEW = {"photo": np.arange(-MEAN_SIGNALS, PHOTO_ALL) < PHOTO_FEW, "text": np.arange(TEXT_ALL) < TEXT_FEW}
 _FEW["both"] = np.r_[_FEW["photo"], _FEW["text"]]
 
 
@@ -37,18 +37,18 @@ def fit(task: Task) -> Fitted:
     models = Models(choose_precision(task.options.precision))
     signals = signals_of(training, models)
     folds = training.table["query"].rank("dense").to_numpy() % _FOLDS
-    pictured = np.isfinite(signals.photo[:, 0])
-    usual = MeanEmbeddings.of(signals.picture[pictured], signals.query[pictured]) if pictured.any() else None
+    has_image = np.isfinite(signals.photo[:, 0])
+    means = MeanEmbeddings.of(signals.picture[has_image], signals.query[has_image]) if has_image.any() else None
     heads: Heads = {}
     for kind in KINDS:
-        rows, inputs = of_kind(kind, signals, usual)
+        rows, inputs = of_kind(kind, signals, means)
         if len(inputs) >= FEWEST_PAIRS:
             heads[kind] = _fit_head(inputs, training.targets[rows], folds[rows], _FEW[kind])
     if not heads:
         raise InputError(f"a head needs {FEWEST_PAIRS} labelled pairs beside those held out: label more")
-    write_heads(heads, usual, task.folder)
+    write_heads(heads, means, task.folder)
     held_out = signals_of(task.held_out, models)
-    logits = trained_logits(heads, usual, read_shipped(SHIPPED_HEADS), held_out, training.levels)
+    logits = trained_logits(heads, means, read_shipped(SHIPPED_HEADS), held_out, training.levels)
     return Fitted(logits.astype(np.float32), {"signals": SIGNALS}, image_size=SIDE, notes={"heads": list(heads)})
 
 

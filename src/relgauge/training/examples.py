@@ -21,7 +21,7 @@ from relgauge.judges.folder import spread
 from relgauge.judges.protocol import Case, JudgeSpec
 from relgauge.judges.store import LabelStore
 from relgauge.labelling.catalogue import Catalogue, hashed
-from relgauge.tables.items import text_fields
+from relgauge.tables.items import NOT_ITEM_COLUMNS, text_fields
 from relgauge.tables.labels import Scale
 from relgauge.tables.source import Source
 
@@ -30,7 +30,6 @@ FEWEST_PAIRS = 12
 HELD_OUT_SHARE = 0.1
 HELD_OUT_PAIRS = 200, 20_000  # the share gives way to these, up to a third of the pairs
 _ROWS_AT_ONCE = 20_000
-_NOT_THE_ITEM = ("query", "market", "item_id", "label", "rater", "score")
 
 
 @dataclass(frozen=True)
@@ -87,10 +86,10 @@ def make_examples(
 ) -> tuple[Examples, dict[str, int]]:
     """Also gives the number of rows that cannot be used, for each reason."""
     with closing(LabelStore(JudgeSpec("training", {"kind": "training"}, NotImplemented))) as store:
-        rows = _as_it_is(labels, items, columns, images, store)
-        if carried := _carried_columns(labels, rows):
-            rows = _as_it_was(rows, labels.select(carried), images, store)
-    damaged = _damaged(rows, images)
+        rows = _from_catalogue(labels, items, columns, images, store)
+        if carried := _item_columns(labels, rows):
+            rows = _from_label_rows(rows, labels.select(carried), images, store)
+    damaged = _damaged_images(rows, images)
     rows = rows.with_columns(
         pl.coalesce("problem", pl.col("digest").replace_strict(damaged, default=None, return_dtype=pl.String)),
         item_id=labels["item_id"],
@@ -125,8 +124,8 @@ def hold_out(examples: Examples, seed: int) -> tuple[Examples, Examples]:
     return examples.where(~held), examples.where(held)
 
 
-def apart_from(examples: Examples, held_out: Examples) -> tuple[Examples, dict[str, int]]:
-    """Without the held-out pairs, on which a judge that had learned them would look better than it is."""
+def without_held_out(examples: Examples, held_out: Examples) -> tuple[Examples, dict[str, int]]:
+    """Remove the held-out pairs from the training examples, and count the rows removed."""
     pair = pl.struct("query", "item_id")
     shared = pair.is_in(held_out.table.select(pair).to_series().implode())
     return examples.where(~shared), {"the pair is also held out": int(examples.table.filter(shared)["raters"].sum())}
@@ -143,7 +142,7 @@ def check_enough(examples: Examples, left_out: dict[str, int], name: str = "labe
         raise InputError(f"the {name} are the same for every pair: a judge needs both good and bad results")
 
 
-def _as_it_is(
+def _from_catalogue(
     labels: pl.DataFrame, items: Source | None, columns: Sequence[str], images: Images, store: LabelStore
 ) -> pl.DataFrame:
     names = "fields", "image", "digest", "problem"
@@ -153,9 +152,9 @@ def _as_it_is(
     return unknown.with_columns(problem=pl.lit("the row does not carry its item, and there is no --items"))
 
 
-def _carried_columns(labels: pl.DataFrame, rows: pl.DataFrame) -> list[str]:
-    """A column that the catalogue lacks will be absent when judging, and may well give the label away."""
-    carried = [name for name in labels.columns if name not in _NOT_THE_ITEM]
+def _item_columns(labels: pl.DataFrame, rows: pl.DataFrame) -> list[str]:
+    """The labels' item columns, but for those that the catalogue lacks: they will be absent when judging."""
+    carried = [name for name in labels.columns if name not in NOT_ITEM_COLUMNS]
     if carried and rows["fields"].count():
         known = {"image"} | {name for fields in rows["fields"].drop_nulls().unique() for name in json.loads(fields)}
         if ignored := [name for name in carried if name not in known]:
@@ -166,8 +165,8 @@ def _carried_columns(labels: pl.DataFrame, rows: pl.DataFrame) -> list[str]:
     return carried
 
 
-def _as_it_was(rows: pl.DataFrame, carried: pl.DataFrame, images: Images, store: LabelStore) -> pl.DataFrame:
-    """What a label's row says of its item takes the place of the catalogue's, column by column."""
+def _from_label_rows(rows: pl.DataFrame, carried: pl.DataFrame, images: Images, store: LabelStore) -> pl.DataFrame:
+    """Replace the catalogue's values with those in each label's row, which are what its rater saw."""
     then = (fields for part in carried.iter_slices() for fields in text_fields(part))
     fields = [
         json.dumps(json.loads(now or "{}") | dict(old), separators=(",", ":")) if old else now
@@ -189,7 +188,7 @@ def _as_it_was(rows: pl.DataFrame, carried: pl.DataFrame, images: Images, store:
     ).with_columns(pl.col("fields").fill_null("{}"))
 
 
-def _damaged(rows: pl.DataFrame, images: Images) -> dict[str, str]:
+def _damaged_images(rows: pl.DataFrame, images: Images) -> dict[str, str]:
     """Found before training starts, so that no trainer meets a picture that it cannot read."""
 
     def problem(picture: tuple[str, str]) -> tuple[str, str | None]:

@@ -37,7 +37,7 @@ _RATE_TIMES_WIDTH = 0.02  # 2.6e-5 for a base model, and 2e-5 for a large one
 _HEAD_RATE = 2e-3
 _CHECKS = 6
 _SAVE_SECONDS = 60
-_PAIRS_TO_START = 2000
+_HEAD_INIT_PAIRS = 2000
 
 
 def fit(task: Task) -> Fitted:
@@ -61,8 +61,8 @@ def fit(task: Task) -> Fitted:
     classifier = Classifier(base, task.training.levels, torch.float32)
     epochs = options.epochs or (3 if len(training) <= _FEW_PAIRS else 2)
     rate = options.learning_rate or _RATE_TIMES_WIDTH / classifier.encoder.config.hidden_size
-    course = _TrainingLoop(classifier, task, training, held_out, precision)
-    best_share = course.run(math.ceil(epochs * len(training) / _PAIRS_A_STEP), rate)
+    loop = _TrainingLoop(classifier, task, training, held_out, precision)
+    best_share = loop.run(math.ceil(epochs * len(training) / _PAIRS_A_STEP), rate)
     classifier.save(task.folder)
     shutil.copyfile(base / "tokenizer.json", task.folder / "tokenizer.json")
     logits = Classifier.load(task.folder, task.training.levels, number_type(precision)).read_all(held_out)
@@ -80,19 +80,19 @@ def _read(examples: Examples, tokenizer: PairTokenizer, captioner: Captioner | N
 
 
 class _TrainingLoop:
-    """It leaves the classifier with the weights that did best on the held-out pairs."""
+    """Fine-tunes the classifier, and leaves it with the weights that did best on the held-out pairs."""
 
     def __init__(
         self, model: Classifier, task: Task, training: list[Pair], held_out: list[Pair], precision: str
     ) -> None:
         self._model, self._task, self._training, self._held_out = model, task, training, held_out
         self._targets, self._file = task.training.targets, task.scratch / "checkpoint.pt"
-        self._fast = torch.autocast(model.encoder.device.type, torch.bfloat16, enabled=precision == "bfloat16")
+        self._autocast = torch.autocast(model.encoder.device.type, torch.bfloat16, enabled=precision == "bfloat16")
         # The vocabulary stays as it is: it is most of the weights, and holds the languages that the labels lack.
         model.encoder.get_input_embeddings().requires_grad_(False)
 
     def run(self, steps: int, rate: float) -> float:
-        """The share of the steps after which it was best."""
+        """Train, and return the share of the steps at which the best checkpoint was taken."""
         model = self._model
         groups = [
             {"params": [weight for weight in part.parameters() if weight.requires_grad]} for part in model.children()
@@ -104,12 +104,12 @@ class _TrainingLoop:
             optimiser.load_state_dict(state.pop("optimiser"))
             tell(f"Resuming at step {state['step']:,} of {steps:,}")
         else:
-            self._start_head()
+            self._init_head()
             state = {"step": 0, "loss": math.inf}
             self._check(state)
         checks, saved = {math.ceil(steps * (check + 1) / _CHECKS) for check in range(_CHECKS)}, time.monotonic()
         with closing(Progress("Training", steps - state["step"], "step")) as progress:
-            for rows in islice(self._steps(), state["step"], steps):
+            for rows in islice(self._batches(), state["step"], steps):
                 share = state["step"] / steps
                 for group, peak in zip(optimiser.param_groups, (rate, _HEAD_RATE), strict=True):
                     group["lr"] = peak * min(10 * (share + 1 / steps), 1 - share)
@@ -126,10 +126,10 @@ class _TrainingLoop:
         model.load_state_dict(state["best"], strict=False)
         return state["best_step"] / steps
 
-    def _start_head(self) -> None:
-        """Fitted before the first step, the head sends the encoder no large, useless corrections."""
-        rows = np.random.default_rng(self._task.options.seed).permutation(len(self._training))[:_PAIRS_TO_START]
-        with self._fast:
+    def _init_head(self) -> None:
+        """Fit the head first, since an untrained head would send the encoder large and useless gradients."""
+        rows = np.random.default_rng(self._task.options.seed).permutation(len(self._training))[:_HEAD_INIT_PAIRS]
+        with self._autocast:
             signals = self._model.read_all([self._training[row] for row in rows], signals=True).astype(float)
         head = fit_ordinal(signals, self._targets[rows], np.full(signals.shape[1], 20.0))
         weight = max(head.weights[0], 0.25)  # a new last layer says nothing yet, and must still get a gradient
@@ -137,8 +137,8 @@ class _TrainingLoop:
         head.weights[0] = weight
         self._model.set_head(head)
 
-    def _steps(self) -> Iterator[Indices]:
-        """Without end. Pairs of like length share a step, which halves the padding."""
+    def _batches(self) -> Iterator[Indices]:
+        """An endless stream of batches. Pairs of similar length share one, which halves the padding."""
         rng, lengths = np.random.default_rng(self._task.options.seed), np.array([len(p.ids) for p in self._training])
         while True:
             order = rng.permutation(len(lengths))
@@ -147,7 +147,7 @@ class _TrainingLoop:
                 yield from (parts[number] for number in rng.permutation(len(parts)))
 
     def _learn(self, rows: Indices, optimiser: torch.optim.Optimizer) -> None:
-        with self._fast:
+        with self._autocast:
             chances = self._model.train()([self._training[row] for row in rows])
         (-(chances * torch.from_numpy(self._targets[rows]).to(chances)).sum(dim=1).mean()).backward()
         torch.nn.utils.clip_grad_norm_(self._model.parameters(), 1.0)
@@ -155,7 +155,7 @@ class _TrainingLoop:
         optimiser.zero_grad()
 
     def _check(self, state: dict[str, Any]) -> None:
-        with self._fast:
+        with self._autocast:
             logits = self._model.eval().read_all(self._held_out)
         loss = cross_entropy(logits, self._task.held_out.targets)
         tell(f"Step {state['step']:,}: held-out cross-entropy {loss:.3f}")

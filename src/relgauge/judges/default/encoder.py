@@ -17,7 +17,7 @@ from relgauge.models.devices import choose_device, number_type
 from relgauge.models.linear import frozen_linear, require_hardware
 from relgauge.models.workers import Workers
 
-Member = TypeVar("Member")
+Input = TypeVar("Input")
 Linear = Callable[[Tensor], Tensor]
 _CPU_TOKENS, _GPU_TOKENS = 800, 32_768  # on a CPU, a chunk's activations should stay in the cache
 
@@ -31,19 +31,19 @@ class Runner:
         self.on_cpu = self.device.type == "cpu"
         self._workers = Workers(self.device)
 
-    def run(self, model: Callable[[list[Member]], Tensor], members: Sequence[Member], sizes: Sequence[int]) -> Tensor:
-        """The model's row for each member, in 32 bits on the CPU, from chunks that run side by side."""
+    def run(self, model: Callable[[list[Input]], Tensor], sequences: Sequence[Input], sizes: Sequence[int]) -> Tensor:
+        """The model's row for each sequence, in 32 bits on the CPU, from chunks that run side by side."""
         with self._workers.pool() as pool:
-            return torch.cat(list(pool.map(lambda chunk: model(chunk).float().cpu(), self._chunks(members, sizes))))
+            return torch.cat(list(pool.map(lambda chunk: model(chunk).float().cpu(), self._chunks(sequences, sizes))))
 
-    def _chunks(self, members: Sequence[Member], sizes: Sequence[int]) -> Iterator[list[Member]]:
+    def _chunks(self, sequences: Sequence[Input], sizes: Sequence[int]) -> Iterator[list[Input]]:
         # Equal chunks, as many as keeps every worker busy to the end.
         total, workers = sum(sizes), self._workers.count
         count = -(-total // ((_CPU_TOKENS if self.on_cpu else _GPU_TOKENS) * workers)) * workers
-        chunks: list[list[Member]] = [[] for _ in range(count)]
+        chunks: list[list[Input]] = [[] for _ in range(count)]
         before = 0
-        for member, size in zip(members, sizes, strict=True):
-            chunks[(2 * before + size) * count // (2 * total)].append(member)
+        for sequence, size in zip(sequences, sizes, strict=True):
+            chunks[(2 * before + size) * count // (2 * total)].append(sequence)
             before += size
         return filter(None, chunks)
 
@@ -81,8 +81,8 @@ class Weights:
         return lambda inputs: functional.layer_norm(inputs, weight.shape, weight, bias, self._epsilon)
 
 
-class Run(NamedTuple):
-    """Sequences of one length that lie together. `padding` is added to the scores: [count x heads, 1, length]."""
+class Bucket(NamedTuple):
+    """Adjacent sequences of one padded length. `padding` is added to the scores: [count x heads, 1, length]."""
 
     count_: int
     length: int
@@ -94,42 +94,42 @@ class Layer:
     heads: int
     norm_first: bool
     attention: Linear
-    mix: Linear
+    attention_output: Linear
     attention_norm: Callable[[Tensor], Tensor]
-    widen: Linear
-    narrow: Linear
+    feed_up: Linear
+    feed_down: Linear
     feed_norm: Callable[[Tensor], Tensor]
 
-    def __call__(self, tokens: Tensor, runs: Sequence[Run], only: slice = slice(None)) -> Tensor:
+    def __call__(self, tokens: Tensor, buckets: Sequence[Bucket], only: slice = slice(None)) -> Tensor:
         """The layer's output at the positions `only` of each sequence."""
-        sizes = [run.count_ * run.length for run in runs]
+        sizes = [bucket.count_ * bucket.length for bucket in buckets]
         projected = self.attention(self.attention_norm(tokens) if self.norm_first else tokens).split(sizes)
-        mixed = _joined([self._attend(part, run, only) for part, run in zip(projected, runs, strict=True)])
+        mixed = _joined([self._attend(part, bucket, only) for part, bucket in zip(projected, buckets, strict=True)])
         if only != slice(None):
-            parts = zip(tokens.split(sizes), runs, strict=True)
-            tokens = _joined([part.unflatten(0, run[:2])[:, only].flatten(0, 1) for part, run in parts])
-        tokens = self.mix(mixed).add_(tokens)
+            parts = zip(tokens.split(sizes), buckets, strict=True)
+            tokens = _joined([part.unflatten(0, bucket[:2])[:, only].flatten(0, 1) for part, bucket in parts])
+        tokens = self.attention_output(mixed).add_(tokens)
         if self.norm_first:
-            return self.narrow(self.widen(self.feed_norm(tokens))).add_(tokens)
+            return self.feed_down(self.feed_up(self.feed_norm(tokens))).add_(tokens)
         tokens = self.attention_norm(tokens)
-        return self.feed_norm(self.narrow(self.widen(tokens)).add_(tokens))
+        return self.feed_norm(self.feed_down(self.feed_up(tokens)).add_(tokens))
 
-    def _attend(self, projected: Tensor, run: Run, only: slice) -> Tensor:
+    def _attend(self, projected: Tensor, bucket: Bucket, only: slice) -> Tensor:
         # For short sequences on a CPU, plain products take half the time of PyTorch's fused attention.
-        parts = projected.view(run.count_, run.length, 3, self.heads, -1).permute(2, 0, 3, 1, 4).contiguous()
+        parts = projected.view(bucket.count_, bucket.length, 3, self.heads, -1).permute(2, 0, 3, 1, 4).contiguous()
         query, key, value = parts.flatten(1, 2)
         scores = torch.bmm(query[:, only], key.mT)
-        if run.padding is not None:
-            scores += run.padding
+        if bucket.padding is not None:
+            scores += bucket.padding
         mixed = torch.bmm(scores.softmax(-1), value)
-        return mixed.unflatten(0, (run.count_, self.heads)).transpose(1, 2).reshape(-1, projected.shape[1] // 3)
+        return mixed.unflatten(0, (bucket.count_, self.heads)).transpose(1, 2).reshape(-1, projected.shape[1] // 3)
 
 
-def encode(layers: Sequence[Layer], tokens: Tensor, runs: Sequence[Run], only: slice = slice(None)) -> Tensor:
+def encode(layers: Sequence[Layer], tokens: Tensor, buckets: Sequence[Bucket], only: slice = slice(None)) -> Tensor:
     """The last layer computes only the positions that are read."""
     for layer in layers[:-1]:
-        tokens = layer(tokens, runs)
-    return layers[-1](tokens, runs, only)
+        tokens = layer(tokens, buckets)
+    return layers[-1](tokens, buckets, only)
 
 
 def _joined(parts: list[Tensor]) -> Tensor:

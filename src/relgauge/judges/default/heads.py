@@ -28,19 +28,19 @@ def shipped_chances(heads: Heads, signals: Signals) -> Floats:
     return odds / odds.sum(axis=1, keepdims=True)
 
 
-def trained_logits(heads: Heads, usual: MeanEmbeddings | None, shipped: Heads, signals: Signals, levels: int) -> Floats:
+def trained_logits(heads: Heads, means: MeanEmbeddings | None, shipped: Heads, signals: Signals, levels: int) -> Floats:
     """A kind of item that the labels lacked keeps the shipped heads' opinion."""
     chances = shipped_chances(shipped, signals) @ spread(np.linspace(0, 1, 5), levels)
     for kind, head in heads.items():
-        rows, inputs = of_kind(kind, signals, usual)
+        rows, inputs = of_kind(kind, signals, means)
         chances[rows] = head.chances(inputs)
     return np.log(chances.clip(1e-9))
 
 
-def of_kind(kind: str, signals: Signals, usual: MeanEmbeddings | None) -> tuple[Mask, NDArray[np.float32]]:
-    """The pairs whose items are of this kind, and their signals. Those of `usual` come first."""
-    pictured, worded = np.isfinite(signals.photo[:, 0]), np.isfinite(signals.text[:, 0])
-    rows = (pictured == (kind != "text")) & (worded == (kind != "photo"))
-    parts = [usual.signals(signals.picture[rows], signals.query[rows])] if usual and kind != "text" else []
+def of_kind(kind: str, signals: Signals, means: MeanEmbeddings | None) -> tuple[Mask, NDArray[np.float32]]:
+    """The pairs whose items are of this kind, and their signals. Those of `means` come first."""
+    has_image, has_text = np.isfinite(signals.photo[:, 0]), np.isfinite(signals.text[:, 0])
+    rows = (has_image == (kind != "text")) & (has_text == (kind != "photo"))
+    parts = [means.signals(signals.picture[rows], signals.query[rows])] if means and kind != "text" else []
     parts += [getattr(signals, half)[rows] for half in ("photo", "text") if kind in (half, "both")]
     return rows, np.hstack(parts)

@@ -1,4 +1,4 @@
-"""The default judge at work."""
+"""The loaded default judge."""
 
 from collections.abc import Callable, Sequence
 
@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL.Image import Image
 
-from relgauge.judges.default.signals import Models, Signals, as_seen
+from relgauge.judges.default.signals import Models, Signals, resized
 from relgauge.judges.protocol import Case
 
 
@@ -23,4 +23,4 @@ class DefaultJudge:
 
     def explain(self, case: Case) -> tuple[str, Image | None]:
         lines = (f"{model}: {text}" for model, text in self._models.prompts(case).items())
-        return "\n".join(lines), case.image and as_seen(case.image)
+        return "\n".join(lines), case.image and resized(case.image)

@@ -1,4 +1,4 @@
-"""SigLIP 2: pictures and queries, in many languages, as directions in one space."""
+"""SigLIP 2, which embeds pictures and queries, in many languages, in one space."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,7 +10,7 @@ from tokenizers import Tokenizer
 from torch import Tensor
 from torch.nn import functional
 
-from relgauge.judges.default.encoder import Layer, Run, Runner, Weights, encode
+from relgauge.judges.default.encoder import Bucket, Layer, Runner, Weights, encode
 from relgauge.judges.default.models import SIDE
 
 _PATCH, _HEADS, _LAYERS, _QUERY_TOKENS = 16, 12, 12, 64
@@ -25,16 +25,16 @@ class PhotoModel:
         self._tokenizer.enable_truncation(_QUERY_TOKENS)
         self._tokenizer.enable_padding(length=_QUERY_TOKENS)  # it was trained so, and reads its answer off the last pad
         self._words = weights.mapped("text_model.embeddings.token_embedding.weight")
-        self._word_places = weights.mapped("text_model.embeddings.position_embedding.weight")
+        self._word_positions = weights.mapped("text_model.embeddings.position_embedding.weight")
         self._text_layers = _layers(weights, "text_model")
         self._text_norm, self._text_head = (
             weights.norm("text_model.final_layer_norm"),
             weights.linear("text_model.head", exact=True),
         )
         self._patches = weights.linear("vision_model.embeddings.patch_embedding", exact=True)
-        self._patch_places = weights.place(weights.mapped("vision_model.embeddings.position_embedding.weight"))
+        self._patch_positions = weights.place(weights.mapped("vision_model.embeddings.position_embedding.weight"))
         self._vision_layers = _layers(weights, "vision_model")
-        self._vision_norm, self._pool = weights.norm("vision_model.post_layernorm"), _Pool(weights)
+        self._vision_norm, self._pool = weights.norm("vision_model.post_layernorm"), _AttentionPooling(weights)
 
     def embed_queries(self, queries: Sequence[str]) -> Tensor:
         ids = [encoding.ids for encoding in self._tokenizer.encode_batch_fast([query.lower() for query in queries])]
@@ -42,23 +42,23 @@ class PhotoModel:
 
     def embed_pictures(self, pictures: Sequence[Image.Image]) -> Tensor:
         """Each is SIDE pixels a side."""
-        return functional.normalize(self._runner.run(self._see, pictures, [_PATCHES] * len(pictures)))
+        return functional.normalize(self._runner.run(self._encode_pictures, pictures, [_PATCHES] * len(pictures)))
 
     def _read(self, ids: list[list[int]]) -> Tensor:
-        tokens = self._weights.place(self._words[torch.tensor(ids)] + self._word_places).flatten(0, 1)
-        last = encode(self._text_layers, tokens, [Run(len(ids), _QUERY_TOKENS)], only=slice(-1, None))
+        tokens = self._weights.place(self._words[torch.tensor(ids)] + self._word_positions).flatten(0, 1)
+        last = encode(self._text_layers, tokens, [Bucket(len(ids), _QUERY_TOKENS)], only=slice(-1, None))
         return self._text_head(self._text_norm(last))
 
-    def _see(self, pictures: list[Image.Image]) -> Tensor:
+    def _encode_pictures(self, pictures: list[Image.Image]) -> Tensor:
         count, across = len(pictures), SIDE // _PATCH
         pixels = torch.from_numpy(np.stack([np.asarray(picture) for picture in pictures]))
         patches = pixels.view(count, across, _PATCH, across, _PATCH, 3).permute(0, 1, 3, 5, 2, 4)
         tokens = self._patches(self._weights.place(patches.reshape(count, _PATCHES, -1) / 127.5 - 1))
-        tokens = encode(self._vision_layers, (tokens + self._patch_places).flatten(0, 1), [Run(count, _PATCHES)])
+        tokens = encode(self._vision_layers, (tokens + self._patch_positions).flatten(0, 1), [Bucket(count, _PATCHES)])
         return self._pool(self._vision_norm(tokens).unflatten(0, (count, _PATCHES)))
 
 
-class _Pool:
+class _AttentionPooling:
     """Attention from one learned query, which folds into the keys. Values are projected after mixing."""
 
     def __init__(self, weights: Weights) -> None:
@@ -96,10 +96,10 @@ def _layers(weights: Weights, tower: str) -> list[Layer]:
             attention=weights.attention(
                 f"{at}.self_attn.q_proj", f"{at}.self_attn.k_proj", f"{at}.self_attn.v_proj", _HEADS
             ),
-            mix=weights.linear(f"{at}.self_attn.out_proj"),
+            attention_output=weights.linear(f"{at}.self_attn.out_proj"),
             attention_norm=weights.norm(f"{at}.layer_norm1"),
-            widen=weights.linear(f"{at}.mlp.fc1", "tanh"),
-            narrow=weights.linear(f"{at}.mlp.fc2", after_gelu=True),
+            feed_up=weights.linear(f"{at}.mlp.fc1", "tanh"),
+            feed_down=weights.linear(f"{at}.mlp.fc2", after_gelu=True),
             feed_norm=weights.norm(f"{at}.layer_norm2"),
         )
         for at in (f"{tower}.encoder.layers.{number}" for number in range(_LAYERS))

@@ -36,7 +36,7 @@ class Signals(NamedTuple):
     query: NDArray[np.float16]
 
 
-def as_seen(picture: Image.Image) -> Image.Image:
+def resized(picture: Image.Image) -> Image.Image:
     return picture.resize((SIDE, SIDE), Image.Resampling.BILINEAR)
 
 
@@ -55,11 +55,11 @@ class Models:
         counts = [len(case.queries) for case in cases]
         parts = (PHOTO_ALL, np.float32), (TEXT_ALL, np.float32), (_EMBEDDING, np.float16), (_EMBEDDING, np.float16)
         signals = Signals(*(np.full((sum(counts), width), np.nan, kind) for width, kind in parts))
-        if pictured := [case for case in cases if case.image is not None]:
+        if has_image := [case for case in cases if case.image is not None]:
             rows = np.repeat([case.image is not None for case in cases], counts)
-            signals.photo[rows], signals.picture[rows], signals.query[rows] = self._look(pictured)
-        if worded := [case for case in cases if case.fields]:
-            signals.text[np.repeat([bool(case.fields) for case in cases], counts)] = self._read(worded)
+            signals.photo[rows], signals.picture[rows], signals.query[rows] = self._look(has_image)
+        if has_text := [case for case in cases if case.fields]:
+            signals.text[np.repeat([bool(case.fields) for case in cases], counts)] = self._read(has_text)
         return signals
 
     def prompts(self, case: Case) -> dict[str, str]:
@@ -73,14 +73,14 @@ class Models:
         return read
 
     def _look(self, cases: list[Case]) -> tuple[NDArray[np.float32], ...]:
-        seen = [as_seen(case.image) for case in cases if case.image]
+        seen = [resized(case.image) for case in cases if case.image]
         asked = [query for case in cases for query in case.queries]
         pictures = self._embedded(seen, lambda lacking: self._photo_model.embed_pictures(lacking))
         queries = self._embedded(asked, lambda lacking: self._photo_model.embed_queries(lacking))
         pictures = np.repeat(pictures, [len(case.queries) for case in cases], axis=0)
         terms = queries * pictures
-        likeness = 10 * terms.sum(axis=1)
-        return np.column_stack([likeness, likeness.clip(0) ** 2, 100 * terms]), pictures, queries
+        cosine = 10 * terms.sum(axis=1)
+        return np.column_stack([cosine, cosine.clip(0) ** 2, 100 * terms]), pictures, queries
 
     def _embedded(self, things: list[Thing], embed: Callable[[list[Thing]], Any]) -> NDArray[np.float32]:
         """New ones are rounded as they are kept, so that a label does not depend on the cache."""
@@ -91,11 +91,11 @@ class Models:
         pairs = overlap.text_pairs(cases)
         logits, states = (part.numpy() for part in self._text_model.read(self._tokenizer(pairs)))
         # An English model gives a second opinion on the title, but only where it can read both that and the query.
-        dissent = np.zeros_like(logits)
+        difference = np.zeros_like(logits)
         if english := self._english(pairs):
             rows, tokens = list(english), list(english.values())
-            dissent[rows] = self._english_model.read(tokens)[0].numpy() * _ENGLISH_SCALE - logits[rows]
-        return np.column_stack([logits / 4, dissent / 4, overlap.overlaps(cases), 10 * states])
+            difference[rows] = self._english_model.read(tokens)[0].numpy() * _ENGLISH_SCALE - logits[rows]
+        return np.column_stack([logits / 4, difference / 4, overlap.overlaps(cases), 10 * states])
 
     def _english(self, pairs: list[tuple[str, list[str]]]) -> dict[int, Tokens]:
         knows = cache(self._english_tokenizer.knows)

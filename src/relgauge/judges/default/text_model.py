@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from relgauge.judges.default.encoder import Layer, Run, Runner, Weights, encode
+from relgauge.judges.default.encoder import Bucket, Layer, Runner, Weights, encode
 from relgauge.judges.default.tokens import Tokens
 
 _STEP = 4  # a sequence's padding depends on its own length alone, and so its label does not depend on its batch
@@ -28,7 +28,7 @@ class TextModel:
         self._words, places, self._sides = (
             weights.mapped(f"{body}.embeddings.{name}_embeddings.weight") for name in ("word", "position", "token_type")
         )
-        self._places = places[first_place:]
+        self._positions = places[first_place:]
         self._norm = weights.norm(f"{body}.embeddings.LayerNorm")
         self._layers = [self._layer(f"{body}.encoder.layer.{number}") for number in range(config["num_hidden_layers"])]
         self._dense = weights.linear(dense, exact=True)
@@ -43,17 +43,17 @@ class TextModel:
         return (hidden * weight).sum(-1) + bias, hidden
 
     def _read(self, sequences: list[Tokens]) -> Tensor:
-        runs, parts = [], []
+        buckets, parts = [], []
         for length, members in groupby(sequences, _padded):
             group, places = list(members), torch.arange(length)
             ids = torch.tensor([tokens.ids + [0] * (length - len(tokens.ids)) for tokens in group])
             starts, ends = torch.tensor([(tokens.text_start, len(tokens.ids)) for tokens in group]).T[..., None]
             padding = self._weights.place(torch.where(places < ends, 0.0, -torch.inf))
-            runs.append(Run(len(ids), length, padding.repeat_interleave(self._heads, 0)[:, None]))
+            buckets.append(Bucket(len(ids), length, padding.repeat_interleave(self._heads, 0)[:, None]))
             sides = self._sides[(places >= starts) * (len(self._sides) - 1)]
-            parts.append((self._words[ids] + self._places[:length] + sides).flatten(0, 1))
+            parts.append((self._words[ids] + self._positions[:length] + sides).flatten(0, 1))
         states = self._norm(self._weights.place(torch.cat(parts)))
-        return self._dense(encode(self._layers, states, runs, only=slice(1))).float().tanh()
+        return self._dense(encode(self._layers, states, buckets, only=slice(1))).float().tanh()
 
     def _layer(self, at: str) -> Layer:
         weights, attention = self._weights, f"{at}.attention.self"
@@ -61,10 +61,10 @@ class TextModel:
             heads=self._heads,
             norm_first=False,
             attention=weights.attention(f"{attention}.query", f"{attention}.key", f"{attention}.value", self._heads),
-            mix=weights.linear(f"{at}.attention.output.dense"),
+            attention_output=weights.linear(f"{at}.attention.output.dense"),
             attention_norm=weights.norm(f"{at}.attention.output.LayerNorm"),
-            widen=weights.linear(f"{at}.intermediate.dense", "none"),
-            narrow=weights.linear(f"{at}.output.dense", after_gelu=True),
+            feed_up=weights.linear(f"{at}.intermediate.dense", "none"),
+            feed_down=weights.linear(f"{at}.output.dense", after_gelu=True),
             feed_norm=weights.norm(f"{at}.output.LayerNorm"),
         )
 

@@ -25,16 +25,16 @@ def trained_spec(name: str, folder: Path, manifest: Manifest, precision: str | N
         raise InputError(f"the judge {folder} was trained by a later release of relgauge: upgrade to use it")
 
     def load() -> Judge:
-        (heads, usual), shipped = read_heads(folder), read_shipped(SHIPPED_HEADS)
+        (heads, means), shipped = read_heads(folder), read_shipped(SHIPPED_HEADS)
         return DefaultJudge(
-            chosen, lambda signals: manifest.chances(trained_logits(heads, usual, shipped, signals, manifest.levels))
+            chosen, lambda signals: manifest.chances(trained_logits(heads, means, shipped, signals, manifest.levels))
         )
 
     return JudgeSpec(name, identity(chosen) | {"weights": weights_identity(folder)}, load, SIDE)
 
 
-def write_heads(heads: Heads, usual: MeanEmbeddings | None, folder: Path) -> None:
-    named: list[tuple[str, Ordinal | MeanEmbeddings]] = [*heads.items(), *([("usual", usual)] if usual else [])]
+def write_heads(heads: Heads, means: MeanEmbeddings | None, folder: Path) -> None:
+    named: list[tuple[str, Ordinal | MeanEmbeddings]] = [*heads.items(), *([("usual", means)] if means else [])]
     parts = {f"{name}.{part}": values for name, whole in named for part, values in whole._asdict().items()}
     save_file(parts, folder / _FILE)
 

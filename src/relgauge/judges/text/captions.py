@@ -1,4 +1,4 @@
-"""A picture in a sentence, from BLIP or any other image-to-text model."""
+"""One-sentence image captions, from BLIP or any other image-to-text model."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -27,7 +27,7 @@ class Captioner:
         self.features = Features(f"{weights_identity(folder)} {precision} {_REQUEST} {_MOST_TOKENS}")
 
     def captioned(self, cases: Sequence[Case]) -> list[Case]:
-        """Each picture gives way to a caption, which follows the title."""
+        """Replace each picture with its caption, as the field after the title."""
         pictures = [case.image.resize((SIDE, SIDE), Image.Resampling.BICUBIC) for case in cases if case.image]
         captions = iter(self.features.of(pictures, self._describe))
 

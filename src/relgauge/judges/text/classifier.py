@@ -1,4 +1,4 @@
-"""An encoder's one logit and the overlap in wording, summed and cut into levels. Training and judging share it."""
+"""An ordinal classifier over an encoder's logit and the lexical overlap features, for training and judging."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The text-only judge at work."""
+"""The loaded text-only judge."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -32,7 +32,10 @@ class _Fused:
 
     def __init__(self, layer: Any) -> None:
         frozen = layer.base_layer
-        self.there, self.back = frozen_linear(frozen.weight, frozen.bias), frozen_linear(frozen.weight.T, None)
+        self.forward_layer, self.backward_layer = (
+            frozen_linear(frozen.weight, frozen.bias),
+            frozen_linear(frozen.weight.T, None),
+        )
         self._adapter = layer.lora_A["default"].weight, layer.lora_B["default"].weight
 
     def __call__(self, inputs: Tensor) -> Tensor:
@@ -45,11 +48,13 @@ class _Step(torch.autograd.Function):
         narrow = (inputs @ down.T).mul_(SCALE)
         context.save_for_backward(inputs, narrow, down, up)
         context.frozen = frozen
-        return frozen.there.forward(inputs).addmm_(narrow, up.T)
+        return frozen.forward_layer.forward(inputs).addmm_(narrow, up.T)
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, Tensor, Tensor, None]:
         (inputs, narrow, down, up), outer = context.saved_tensors, gradients[0].contiguous()
         inner = (outer @ up).mul_(SCALE)
-        through = context.frozen.back.forward(outer).addmm_(inner, down) if context.needs_input_grad[0] else None
+        through = (
+            context.frozen.backward_layer.forward(outer).addmm_(inner, down) if context.needs_input_grad[0] else None
+        )
         return through, inner.T @ inputs, (narrow.T @ outer).T, None

@@ -21,8 +21,8 @@ from relgauge.training.examples import Examples
 from relgauge.training.task import Fitted, Options, Task
 from relgauge.training.vlm import adapters, teacher
 from relgauge.training.vlm.items import TrainingItems
-from relgauge.training.vlm.loop import Recipe, TrainingLoop
-from relgauge.training.vlm.student import Student
+from relgauge.training.vlm.loop import Hyperparameters, TrainingLoop
+from relgauge.training.vlm.model import TrainableVlm
 
 _SMALL_MODEL = 1024  # the widest language model that gets a teacher and the higher learning rate
 
@@ -50,18 +50,20 @@ def _fit(task: Task) -> Fitted:
     examples = _with_practice(task, epochs, setup.precision) if is_small and not options.no_teacher else task.training
     reader.family.model.name_or_path = options.base  # PEFT records it, and a path in the hub's cache is of no use
     torch.manual_seed(options.seed)  # the adapters' first values, which all processes must share
-    student = Student(reader, task.training.levels, setup.precision, full=options.full)
+    vlm = TrainableVlm(reader, task.training.levels, setup.precision, full=options.full)
     training, held_out = (TrainingItems(reader, part, task.scratch / "features") for part in (examples, task.held_out))
-    for lessons in (held_out, training):
-        lessons.keep_features(student.workers, student.room, state)
+    for part in (held_out, training):
+        part.keep_features(vlm.workers, vlm.limits, state)
         state.wait_for_everyone()
     rate = options.learning_rate or (4e-4 if is_small else 1e-4) / (10 if options.full else 1)
-    recipe = Recipe(epochs, rate, pairs_a_step(pairs + (len(examples) - pairs) / math.ceil(epochs)), options.seed)
-    course = TrainingLoop(student, training, held_out, recipe, task.scratch)
-    best = course.run()
+    hyperparameters = Hyperparameters(
+        epochs, rate, pairs_a_step(pairs + (len(examples) - pairs) / math.ceil(epochs)), options.seed
+    )
+    loop = TrainingLoop(vlm, training, held_out, hyperparameters, task.scratch)
+    best = loop.run()
     is_local = Path(options.base).expanduser().is_dir()
     if state.is_main_process:
-        student.save(task.folder, best.rows, best.constant)
+        vlm.save(task.folder, best.rows, best.constant)
         if is_local:
             (task.folder / OWN_BASE).mkdir()
             for file in model_files(setup.folder):
@@ -73,7 +75,12 @@ def _fit(task: Task) -> Fitted:
         "question": setup.wording.question,
         "answers": setup.wording.answers,
     }
-    notes = {"method": settings["method"], **vars(recipe), "steps": course.plan.steps, "best_step": int(best.step)}
+    notes = {
+        "method": settings["method"],
+        **vars(hyperparameters),
+        "steps": loop.plan.steps,
+        "best_step": int(best.step),
+    }
     notes["practice_pairs"] = len(examples) - pairs
     return Fitted(best.logits.numpy(), settings, setup.wording.guideline, setup.image_size, notes)
 
@@ -83,11 +90,11 @@ def pairs_a_step(pairs_an_epoch: float) -> int:
 
 
 def _with_practice(task: Task, epochs: float, precision: str) -> Examples:
-    if (pupils := teacher.teachable(task.training)) is None:
+    if (photos := teacher.teachable(task.training)) is None:
         return task.training
     file, state = task.scratch / "practice.parquet", processes.join()
     if state.is_main_process and not file.exists():
-        teacher.write_practice(pupils, math.ceil(epochs), task.options.seed, precision, file)
+        teacher.write_practice(photos, math.ceil(epochs), task.options.seed, precision, file)
     state.wait_for_everyone()
     return teacher.with_practice(task.training, file)
 

@@ -10,16 +10,16 @@ from torch.nn import functional
 
 
 def starting_rows(no_and_yes: Tensor, states: Tensor, targets: Tensor) -> Tensor:
-    """[levels, width]: on the line from the model's own No to its Yes, cut where the labels cut it."""
-    leaning = no_and_yes[1] - no_and_yes[0]
-    leaning = leaning - (states.mean(0) @ leaning) * constant(states)
-    leaning = leaning / (states @ leaning).square().mean().sqrt().clamp(min=0.1)
-    return _refitted(torch.outer(torch.linspace(-1, 1, targets.shape[1]), leaning), states, targets, doubt=0.05)
+    """[levels, width]: spaced from the model's own No row to its Yes row, with biases fitted to the labels."""
+    direction = no_and_yes[1] - no_and_yes[0]
+    direction = direction - (states.mean(0) @ direction) * constant(states)
+    direction = direction / (states @ direction).square().mean().sqrt().clamp(min=0.1)
+    return _refitted(torch.outer(torch.linspace(-1, 1, targets.shape[1]), direction), states, targets, penalty=0.05)
 
 
 def calibrated_rows(rows: Tensor, states: Tensor, targets: Tensor) -> Tensor:
-    """Practice pairs, and the last few steps, leave some levels more likely than people find them."""
-    return _refitted(rows, states, targets, doubt=2.0)
+    """Refitted to held-out labels, since training leaves some levels more likely than people find them."""
+    return _refitted(rows, states, targets, penalty=2.0)
 
 
 def constant(states: Tensor) -> Tensor:
@@ -29,8 +29,8 @@ def constant(states: Tensor) -> Tensor:
     return row / (row @ mean)
 
 
-def _refitted(rows: Tensor, states: Tensor, targets: Tensor, doubt: float) -> Tensor:
-    """Stretched, and with each level shifted. `doubt` holds them back where few pairs speak."""
+def _refitted(rows: Tensor, states: Tensor, targets: Tensor, penalty: float) -> Tensor:
+    """The rows with a fitted scale and a fitted bias for each level. `penalty` is an L2 penalty on both."""
     shared = constant(states)
     logits, ones = states @ rows.T, states @ shared
     changes = torch.zeros(1 + len(rows), requires_grad=True)
@@ -38,7 +38,7 @@ def _refitted(rows: Tensor, states: Tensor, targets: Tensor, doubt: float) -> Te
     def cost() -> Tensor:
         search.zero_grad()
         moved = (1 + changes[0]) * logits + torch.outer(ones, changes[1:])
-        loss = functional.cross_entropy(moved, targets) + doubt * changes.square().sum() / len(states)
+        loss = functional.cross_entropy(moved, targets) + penalty * changes.square().sum() / len(states)
         loss.backward()
         return loss
 

@@ -1,4 +1,4 @@
-"""Rows of examples to tokens and picture features, a step at a time."""
+"""Turns rows of examples into tokens and image features, one batch at a time."""
 
 import json
 import shutil
@@ -47,9 +47,9 @@ class TrainingItems:
 
     def stream(self, steps: Iterator[list[Group]]) -> Iterator[list[TrainingItem]]:
         """Made in the background, a few steps ahead."""
-        return ahead(lambda groups: [self._lesson(rows) for rows in groups], steps, threads=4, distance=4)
+        return ahead(lambda groups: [self._item(rows) for rows in groups], steps, threads=4, distance=4)
 
-    def keep_features(self, workers: Workers, room: BatchLimits, state: PartialState) -> None:
+    def keep_features(self, workers: Workers, limits: BatchLimits, state: PartialState) -> None:
         """The vision tower is frozen, so each picture passes it once, unless the features would fill the disk."""
         family = self._reader.family
         pictures = self.examples.table.select("image", "digest").drop_nulls().unique("digest", maintain_order=True)
@@ -70,14 +70,14 @@ class TrainingItems:
 
         def keep_all(some: Sequence[tuple[str, Image]]) -> None:
             with workers.pool() as pool:
-                list(pool.map(keep, (some[n : n + room.pictures] for n in range(0, len(some), room.pictures))))
+                list(pool.map(keep, (some[n : n + limits.pictures] for n in range(0, len(some), limits.pictures))))
 
         decoded = ahead(
-            self._decoded, mine.iter_slices(max(_PICTURES_AT_ONCE, 4 * room.pictures)), threads=4, distance=4
+            self._decoded, mine.iter_slices(max(_PICTURES_AT_ONCE, 4 * limits.pictures)), threads=4, distance=4
         )
         with closing(Progress("Image features", mine.height, "image")) as progress:
             for some in decoded:
-                room.run(lambda: keep_all(some))  # noqa: B023 (called at once)
+                limits.run(lambda: keep_all(some))  # noqa: B023 (called at once)
                 progress.advance(len(some))
 
     def _decoded(self, pictures: pl.DataFrame) -> list[tuple[str, Image]]:
@@ -89,7 +89,7 @@ class TrainingItems:
         except ImageProblem as problem:
             raise InputError(f"{problem} ({image[:200]}): put it back, and run again to resume") from None
 
-    def _lesson(self, rows: Group) -> TrainingItem:
+    def _item(self, rows: Group) -> TrainingItem:
         reader, table = self._reader, self.examples.table
         fields, image, digest = (table[name][int(rows[0])] for name in ("fields", "image", "digest"))
         picture: Tensor | Image | None = None

@@ -12,7 +12,7 @@ from relgauge.common.errors import InputError
 from relgauge.common.files import replacing
 
 _WARM_UP = 0.06
-_LONGEST_GRADIENT = 1.0
+_MAX_GRADIENT_NORM = 1.0
 
 
 class Optimiser:
@@ -39,7 +39,7 @@ class Optimiser:
         length = float(self._gradient.norm()) / pairs
         if not length < torch.inf:
             raise InputError("training diverged: run again with a lower --learning-rate")
-        self._gradient /= pairs * max(1, length / _LONGEST_GRADIENT)
+        self._gradient /= pairs * max(1, length / _MAX_GRADIENT_NORM)
         share = min((self.step + 1) / max(1, _WARM_UP * self._steps), 1) * (1 - self.step / self._steps)
         for group, rate in zip(self._adam.param_groups, self._rates, strict=True):
             group["lr"] = rate * share

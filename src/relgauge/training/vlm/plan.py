@@ -1,4 +1,4 @@
-"""Which pairs each step learns from. It follows from the seed alone, so a resumed run needs only its step's number."""
+"""The batches of training. They depend on the seed alone, so a resumed run needs only its step's number."""
 
 import math
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Practice pairs for a small VLM: training pictures under other training queries, graded by SigLIP 2.
+"""Distillation for a small VLM: SigLIP 2 grades practice pairs, the training pictures under other training queries.
 
 SigLIP 2 matches pictures to words better than a few thousand labels can teach, and it errs in other places than the
 VLM does. Its grades are fitted to the training labels. It sees no item text, so it grades only items that have none.
@@ -23,7 +23,7 @@ from relgauge.judges.default.encoder import Runner
 from relgauge.judges.default.mean_embeddings import MeanEmbeddings
 from relgauge.judges.default.models import PHOTO_MODEL, SIDE
 from relgauge.judges.default.photo_model import PhotoModel
-from relgauge.judges.default.signals import as_seen
+from relgauge.judges.default.signals import resized
 from relgauge.models.weights import locate
 from relgauge.stats.ordinal import Ordinal, fit_ordinal
 from relgauge.training.examples import Examples
@@ -43,7 +43,7 @@ def write_practice(examples: Examples, epochs: int, seed: int, precision: str, f
     queries = examples.table["query"].unique().sort().to_list()
     with closing(Progress("Teacher", len(examples), "pair")) as progress:
         for cases in batches(examples.cases(SIDE), PAIRS_TO_TEACH.stop, 32):
-            pictures.append(model.embed_pictures([as_seen(case.image) for case in cases if case.image]).numpy())
+            pictures.append(model.embed_pictures([resized(case.image) for case in cases if case.image]).numpy())
             progress.advance(sum(len(case.queries) for case in cases))
     table = practice(examples, np.vstack(pictures), queries, model.embed_queries(queries).numpy(), epochs, seed)
     with replacing(file) as draft:
@@ -62,14 +62,16 @@ def practice(
     """`pictures` has a row for each item, and `words` one for each of `queries`."""
     items, numbers = examples.table.partition_by("key"), {query: number for number, query in enumerate(queries)}
     labelled = [[numbers[query] for query in item["query"]] for item in items]
-    usual = MeanEmbeddings.of(pictures, words)
-    own_pictures, own_words = usual.own(pictures, words)
+    means = MeanEmbeddings.of(pictures, words)
+    centred_pictures, centred_words = means.centred(pictures, words)
 
     def signals(picture: int, asked: NDArray | list[int]) -> NDArray:
-        likeness = 10 * words @ pictures[picture]
-        described = normalize([np.exp(4 * likeness) @ own_words])[0]  # the picture, in the words of the queries like it
-        own, shared = likeness[asked], usual.signals(pictures[picture, None], words[asked])
-        return np.column_stack([own, own.clip(0) ** 2, shared, own_words[asked] @ described])
+        cosine = 10 * words @ pictures[picture]
+        described = normalize([np.exp(4 * cosine) @ centred_words])[
+            0
+        ]  # the picture, in the words of the queries like it
+        own, shared = cosine[asked], means.signals(pictures[picture, None], words[asked])
+        return np.column_stack([own, own.clip(0) ** 2, shared, centred_words[asked] @ described])
 
     inputs = np.vstack([signals(number, asked) for number, asked in enumerate(labelled)])
     chances, shares = _head(inputs, examples).chances(inputs), examples.targets.mean(axis=0)
@@ -78,10 +80,10 @@ def practice(
     if loss > (1 - _LEAST_GAIN) * entropy:
         tell("SigLIP 2 explains too little of these labels to teach, so the VLM learns from the labels alone.")
         return parts[0]
-    misses = _Misses(
-        own_pictures, own_words, labelled, (examples.targets - chances) @ np.linspace(0, 3, examples.levels)
+    residuals = _Residuals(
+        centred_pictures, centred_words, labelled, (examples.targets - chances) @ np.linspace(0, 3, examples.levels)
     )
-    head = _head(np.column_stack([inputs, misses.from_the_others]), examples)
+    head = _head(np.column_stack([inputs, residuals.leave_one_out]), examples)
     random, each = np.random.default_rng(seed), max(1, round(PRACTICE_A_LABEL * len(examples) / len(items)))
     for number, (item, asked) in enumerate(zip(items, labelled, strict=True)):
         others = np.delete(np.arange(len(queries)), asked)
@@ -89,7 +91,7 @@ def practice(
             # The n-th most alike query has odds of about 1 / n, since most of the others are too easy.
             others, odds = others[np.argsort(-(words @ pictures[number])[others])], 1 / np.arange(2, len(others) + 2)
             drawn = random.permutation(random.choice(others, count, replace=False, p=odds / odds.sum()))
-            targets = head.chances(np.column_stack([signals(number, drawn), misses.expected(number, drawn)]))
+            targets = head.chances(np.column_stack([signals(number, drawn), residuals.expected(number, drawn)]))
             parts.append(
                 item[[0] * count].with_columns(
                     query=pl.Series([queries[number] for number in drawn]),
@@ -100,28 +102,28 @@ def practice(
     return pl.concat(parts)
 
 
-class _Misses:
-    """Where SigLIP misses people's label, it misses alike for a like picture under a like query: a Gaussian process."""
+class _Residuals:
+    """A Gaussian process over SigLIP's errors, which are similar for similar pictures under similar queries."""
 
-    def __init__(self, pictures: NDArray, words: NDArray, labelled: list[list[int]], misses: NDArray) -> None:
+    def __init__(self, pictures: NDArray, words: NDArray, labelled: list[list[int]], residuals: NDArray) -> None:
         self._pictures, self._words = pictures, words
         self._seen, self._asked = (
             np.repeat(np.arange(len(labelled)), list(map(len, labelled))),
             np.concatenate(labelled),
         )
         both = np.hstack([self._pictures[self._seen], self._words[self._asked]]).astype(np.float32)
-        kernel = self._nearness(both @ both.T)
+        kernel = self._kernel(both @ both.T)
         kernel.flat[:: len(both) + 1] += 1  # a label's own noise
         inverse = inv(kernel.T, overwrite_a=True)
-        self._weights = inverse @ misses.astype(np.float32)
-        self.from_the_others = misses - self._weights / inverse.diagonal()  # each label's, were it left out
+        self._weights = inverse @ residuals.astype(np.float32)
+        self.leave_one_out = residuals - self._weights / inverse.diagonal()
 
     def expected(self, picture: int, queries: NDArray) -> NDArray:
         cosines = (self._words[queries] @ self._words.T)[:, self._asked]
-        return self._nearness(cosines + (self._pictures @ self._pictures[picture])[self._seen]) @ self._weights
+        return self._kernel(cosines + (self._pictures @ self._pictures[picture])[self._seen]) @ self._weights
 
     @staticmethod
-    def _nearness(two_cosines: NDArray) -> NDArray:
+    def _kernel(two_cosines: NDArray) -> NDArray:
         """In place."""
         two_cosines -= 2
         two_cosines *= 2
