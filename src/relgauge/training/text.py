@@ -18,10 +18,9 @@ from relgauge.common.progress import Progress
 from relgauge.common.text import tell
 from relgauge.judges.batches import batches
 from relgauge.judges.default.tokens import PairTokenizer
-from relgauge.judges.text.captions import Captioner
+from relgauge.judges.text.captions import SIDE, Captioner
 from relgauge.judges.text.classifier import Classifier, Pair, encode
 from relgauge.judges.text.judge import batch_sizes
-from relgauge.judges.text.trained import SIDE
 from relgauge.models.devices import choose_precision, number_type, refuse_eight_bits
 from relgauge.models.weights import locate
 from relgauge.stats.arrays import Indices
@@ -65,7 +64,9 @@ def fit(task: Task) -> Fitted:
     best_share = loop.run(math.ceil(epochs * len(training) / _PAIRS_A_STEP), rate)
     classifier.save(task.folder)
     shutil.copyfile(base / "tokenizer.json", task.folder / "tokenizer.json")
-    logits = Classifier.load(task.folder, task.training.levels, number_type(precision)).read_all(held_out)
+    # Loading the saved copy would map its file, and Windows cannot move a folder that holds a mapped file.
+    classifier.encoder.to(number_type(precision))
+    logits = classifier.eval().read_all(held_out)
     notes = {"epochs": epochs, "best_epoch": round(best_share * epochs, 2), "learning_rate": rate}
     return Fitted(logits, {"captioner": source}, image_size=SIDE if source else None, notes=notes)
 

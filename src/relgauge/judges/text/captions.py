@@ -11,12 +11,12 @@ from PIL import Image
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from relgauge.judges.protocol import Case
-from relgauge.judges.text.trained import SIDE
 from relgauge.judges.vlm.loading import loading
 from relgauge.models.devices import choose_device, number_type
 from relgauge.models.feature_cache import Features
 from relgauge.models.weights import weights_identity
 
+SIDE = 512
 _REQUEST = "Describe this image in one short sentence."
 _MOST_TOKENS = 28
 

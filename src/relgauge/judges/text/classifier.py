@@ -14,11 +14,11 @@ from transformers import AutoConfig, AutoModelForSequenceClassification
 from relgauge.judges import overlap
 from relgauge.judges.default.tokens import PairTokenizer
 from relgauge.judges.protocol import Case
-from relgauge.judges.text.trained import HEAD
 from relgauge.judges.vlm.loading import loading
 from relgauge.models.devices import choose_device
 from relgauge.stats.ordinal import LEAST_CHANCE, Ordinal
 
+_HEAD = "head.safetensors"
 _PAIRS_A_PASS = 32
 
 
@@ -83,11 +83,11 @@ class Classifier(nn.Module):
     def save(self, folder: Path) -> None:
         with loading(folder):
             self.encoder.save_pretrained(folder)
-        save_file(self.head.state_dict(), folder / HEAD)
+        save_file(self.head.state_dict(), folder / _HEAD)
 
     @classmethod
     def load(cls, folder: Path, levels: int, dtype: torch.dtype) -> "Classifier":
         classifier = cls(folder, levels, dtype)
         with loading(folder):
-            classifier.head.load_state_dict(load_file(folder / HEAD))
+            classifier.head.load_state_dict(load_file(folder / _HEAD))
         return classifier

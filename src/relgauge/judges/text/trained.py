@@ -7,8 +7,6 @@ from relgauge.judges.protocol import Judge, JudgeSpec
 from relgauge.models.devices import choose_precision, refuse_eight_bits
 from relgauge.models.weights import weights_identity
 
-HEAD = "head.safetensors"
-SIDE = 512
 READING = 1  # part of the judge's identity: raise it when a pair would give other tokens or another caption
 
 
