@@ -20,7 +20,7 @@ import polars as pl
 import torch
 from peft import get_peft_model
 from PIL import Image
-from plain_vlm import SMOLVLM, Prompts
+from plain_vlm import SMOLVLM, Prompts, load_plain
 from random_vlm import save_qwen, tiny_shapes
 from timing import timed
 from transformers import PrinterCallback, Trainer, TrainingArguments
@@ -54,7 +54,7 @@ def ours(setup: Setup, examples: Examples, epochs: float, scratch: Path) -> floa
 
 def theirs(setup: Setup, examples: Examples, epochs: float, batch: int, scratch: Path) -> float:
     """A frozen vision tower, bfloat16, fused AdamW, no evaluation, and the last position's logits alone."""
-    model = load_model(setup)
+    model = load_plain(setup)
     reader = load_reader(model, setup)
     prompts, labels = Prompts(reader, setup), [reader.prompt.tokens(str(n))[0] for n in range(examples.levels)]
 

@@ -24,6 +24,7 @@ from relgauge.judges.protocol import Case
 from relgauge.judges.vlm.reader import Reader
 from relgauge.judges.vlm.wording import Wording
 from relgauge.tables.labels import read_labels
+from relgauge.training.checkpoints import CheckpointFolder
 from relgauge.training.vlm import fit, items
 from relgauge.training.vlm.optimiser import Optimiser
 
@@ -216,6 +217,20 @@ def test_bad_options_leave_nothing_behind(colours, change, message):
     with pytest.raises(InputError, match=message):
         train(colours, **change)
     assert not list(Path().glob("judge*"))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_no_file_is_mapped_when_the_folder_is_moved(colours, monkeypatch):
+    """Windows can neither move nor delete a folder that holds a memory-mapped file."""
+    publish, mapped = CheckpointFolder._publish, []
+
+    def watched(self):
+        mapped.append([line for line in Path("/proc/self/maps").read_text().splitlines() if ".partial" in line])
+        publish(self)
+
+    monkeypatch.setattr(CheckpointFolder, "_publish", watched)
+    train(colours, merged="merged")
+    assert mapped == [[], []]
 
 
 def test_a_family_that_is_not_packed_is_not_trained(colours, tmp_path):

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from accelerate.utils import gather_object
 from safetensors import safe_open
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load, save_file
 from torch import Tensor
 
 from relgauge.common.files import replacing
@@ -87,7 +87,7 @@ class TrainingLoop:
                     optimiser.save(self._latest)
                     save_at = time.monotonic() + max(_CHECKPOINT_SECONDS, 20 * (time.monotonic() - started))
         self._state.wait_for_everyone()
-        best = load_file(self._best)
+        best = load(self._best.read_bytes())  # not memory-mapped: Windows cannot delete a mapped file
         optimiser.take(best.pop("exact"))
         self._state.wait_for_everyone()  # the first process goes on to remove that file
         return Best(**best)

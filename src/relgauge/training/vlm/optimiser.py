@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 from accelerate.utils import reduce
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load, save_file
 from torch import Tensor
 
 from relgauge.common.errors import InputError
@@ -61,7 +61,7 @@ class Optimiser:
             save_file({"exact": self.exact, "step": torch.tensor(self.step), **moments}, draft)
 
     def restore(self, file: Path) -> None:
-        stored = load_file(file)
+        stored = load(file.read_bytes())  # not memory-mapped: Windows cannot replace a mapped file
         self.step = int(stored.pop("step"))
         self.take(stored.pop("exact"))
         state: dict[int, dict[str, Tensor]] = {}

@@ -52,7 +52,7 @@ def write_practice(examples: Examples, epochs: int, seed: int, precision: str, f
 
 def with_practice(examples: Examples, file: Path) -> Examples:
     """A practice pair has the `epoch` that it is for, and a labelled pair has none."""
-    table = pl.concat([examples.table, pl.read_parquet(file)], how="diagonal_relaxed")
+    table = pl.concat([examples.table, pl.read_parquet(file.read_bytes())], how="diagonal_relaxed")
     return replace(examples, table=table.sort("key", maintain_order=True))
 
 
