@@ -1,7 +1,8 @@
-"""The default judge against its three models run plainly in transformers: python benchmarks/default_judge.py DATA
+"""The default judge against its models run plainly in transformers: python benchmarks/default_judge.py DATA
 
 Both sides start with no cache, and read each distinct picture and query once. Loading and image decoding are not
-timed. The plain side is in bfloat16, sorts texts by length, and gets the best of three batch sizes.
+timed. The plain side is in this CPU's fastest floating-point type, sorts texts by length, and gets the best of three
+batch sizes. Ours has default options, and its time includes detecting the language.
 """
 
 import os
@@ -9,6 +10,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -18,17 +20,21 @@ import transformers
 
 from relgauge.images.loader import Images
 from relgauge.judges.batches import batches
-from relgauge.judges.default.models import ENGLISH_MODEL, PHOTO_MODEL, SIDE, TEXT_MODEL
+from relgauge.judges.default.models import PHOTO_MODEL, PRODUCT_MODEL, SHIPPED_ADAPTER, SIDE
+from relgauge.judges.default.routing import product_shares
 from relgauge.judges.default.signals import Models
-from relgauge.judges.default.tokens import PairTokenizer
+from relgauge.judges.default.spec import default_precision
+from relgauge.judges.default.tokens import ProductTokenizer
 from relgauge.judges.overlap import text_pairs
 from relgauge.judges.protocol import Case
+from relgauge.models.devices import choose_precision, number_type
+from relgauge.models.feature_cache import Features
 from relgauge.models.weights import locate
 from relgauge.tables.items import read_items, text_fields
 from relgauge.tables.labels import read_labels
 
 BATCH_SIZES = 8, 16, 32
-PRECISIONS = "bfloat16", "int8"
+PLAIN_TYPE = number_type(choose_precision())
 
 
 def read_cases(folder: Path, count: int) -> list[Case]:
@@ -36,19 +42,20 @@ def read_cases(folder: Path, count: int) -> list[Case]:
     asked = read_labels(folder / "dev.csv", "1-4").group_by("item_id", maintain_order=True).agg("query").head(count)
     rows = asked.join(read_items(folder / "items.csv", asked["item_id"]), on="item_id")
     pictures = [image and Images().load(image, SIDE) for image in rows["image"]]
-    return list(map(Case, text_fields(rows), pictures, rows["query"].to_list()))
+    cases = list(map(Case, text_fields(rows), pictures, rows["query"].to_list()))
+    return list(compress(cases, (case.image or product_shares([case]).min() == 1 for case in cases)))
 
 
 def plain_photos() -> Callable[[list[Case], int], None]:
     folder = locate(*PHOTO_MODEL)
-    model = transformers.AutoModel.from_pretrained(folder, dtype=torch.bfloat16)
+    model = transformers.AutoModel.from_pretrained(folder, dtype=PLAIN_TYPE)
     processor = transformers.AutoProcessor.from_pretrained(folder)
 
     def run(cases: list[Case], size: int) -> None:
         queries = list({query.lower() for case in cases for query in case.queries})
         for start in range(0, len(cases), size):
             pictures = processor(images=[case.image for case in cases[start : start + size]], return_tensors="pt")
-            model.get_image_features(**pictures.to(torch.bfloat16))
+            model.get_image_features(**pictures.to(PLAIN_TYPE))
         for start in range(0, len(queries), size):
             words = queries[start : start + size]
             model.get_text_features(**processor(text=words, padding="max_length", max_length=64, return_tensors="pt"))
@@ -57,19 +64,16 @@ def plain_photos() -> Callable[[list[Case], int], None]:
 
 
 def plain_text() -> Callable[[list[Case], int], None]:
-    folders = locate(*TEXT_MODEL), locate(*ENGLISH_MODEL)
-    load = transformers.AutoModelForSequenceClassification.from_pretrained
-    models, tokenizers = [load(folder, dtype=torch.bfloat16) for folder in folders], list(map(PairTokenizer, folders))
+    """A merged adapter changes the values of the weights and not their shapes, so the base model is timed."""
+    folder = locate(*PRODUCT_MODEL)
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(folder, dtype=PLAIN_TYPE)
+    tokenizer = ProductTokenizer(folder)
 
     def run(cases: list[Case], size: int) -> None:
-        pairs, knows = text_pairs(cases), tokenizers[1].knows
-        english = [(query, texts[:1]) for query, texts in pairs if knows(query) and knows(texts[0])]
-        for model, tokenizer, own in zip(models, tokenizers, (pairs, english), strict=True):
-            rows = sorted((torch.tensor(tokens.ids) for tokens in tokenizer(own)), key=len)
-            for start in range(0, len(rows), size):
-                padding = model.config.pad_token_id
-                ids = torch.nn.utils.rnn.pad_sequence(rows[start : start + size], True, padding)
-                model(input_ids=ids, attention_mask=ids != padding)
+        rows = sorted((torch.tensor(tokens.ids) for tokens in tokenizer(text_pairs(cases))), key=len)
+        for start in range(0, len(rows), size):
+            ids = torch.nn.utils.rnn.pad_sequence(rows[start : start + size], batch_first=True)
+            model(input_ids=ids, attention_mask=ids != 0)
 
     return run
 
@@ -82,26 +86,22 @@ def seconds(work: Callable[..., object], *inputs: object) -> float:
 
 @torch.inference_mode()
 def main(data: Path) -> None:
-    models, rows = {precision: Models(precision) for precision in PRECISIONS}, []
+    models, rows = Models(default_precision(None), SHIPPED_ADAPTER), []
 
-    def ours(cases: list[Case], precision: str) -> None:
-        models[precision].features.clear()
-        for batch in batches(cases, *models[precision].batch_sizes()):
-            models[precision].signals(batch)
+    def ours(cases: list[Case]) -> None:
+        for batch in batches(cases, *models.batch_sizes()):
+            models.signals(batch)
 
-    for name, count, make_plain in (("flickr", 24, plain_photos), ("products", 768, plain_text)):
-        cases, plain = read_cases(data / name, count), make_plain()
-        pairs = sum(len(case.queries) for case in cases)
-        for precision in PRECISIONS:
-            ours(cases[: count // 6], precision)
-        plain(cases[: count // 6], 8)
-        rounds = np.array(
-            [[seconds(plain, cases, n), *(seconds(ours, cases, p) for p in PRECISIONS)] for n in BATCH_SIZES]
-        )
-        plain_time = rounds[:, 0].min()
-        for precision, time_taken in zip(PRECISIONS, np.median(rounds[:, 1:], axis=0), strict=True):
-            rows.append((name, precision, pairs, pairs / time_taken, pairs / plain_time, plain_time / time_taken))
-    print(pl.DataFrame(rows, ["data", "precision", "pairs", "ours a second", "plain a second", "ratio"], orient="row"))
+    for name, count, make_plain in (("flickr", 8, plain_photos), ("products", 384, plain_text)):
+        cases, plain, rounds = read_cases(data / name, count), make_plain(), []
+        ours(cases[: count // 4])
+        plain(cases[: count // 4], 8)
+        for size in BATCH_SIZES:
+            Features("").clear()
+            rounds.append([seconds(plain, cases, size), seconds(ours, cases)])
+        pairs, (theirs, own) = sum(len(case.queries) for case in cases), np.transpose(rounds)
+        rows.append((name, pairs, pairs / np.median(own), pairs / theirs.min(), theirs.min() / np.median(own)))
+    print(pl.DataFrame(rows, ["data", "pairs", "ours a second", "plain a second", "ratio"], orient="row"))
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -12,30 +13,41 @@ import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 from judges.toys import pairs_of
+from safetensors.torch import load_file
 from scipy.special import expit
 
 import relgauge
 from relgauge import InputError
 from relgauge.demo_shop.drawings import draw
-from relgauge.judges.default.encoder import Runner
-from relgauge.judges.default.models import ENGLISH_MODEL, PHOTO_MODEL, TEXT_MODEL
+from relgauge.judges.default.encoder import Runner, Weights
+from relgauge.judges.default.models import ENGLISH_MODEL, PHOTO_MODEL, PRODUCT_MODEL, SHIPPED_ADAPTER, TEXT_MODEL
 from relgauge.judges.default.photo_model import PhotoModel
+from relgauge.judges.default.routing import product_shares
+from relgauge.judges.default.spec import default_precision
 from relgauge.judges.default.text_model import TextModel
-from relgauge.judges.default.tokens import PairTokenizer
+from relgauge.judges.default.tokens import PairTokenizer, ProductTokenizer
 from relgauge.judges.overlap import WIDTH, overlaps
 from relgauge.judges.protocol import Case
 from relgauge.models.weights import locate
-from relgauge.stats.ordinal import fit_ordinal
+from relgauge.stats.ordinal import fit_ordinal, fit_within_groups
 
 
-@pytest.mark.parametrize("model", [TEXT_MODEL, ENGLISH_MODEL], ids=["multilingual", "english"])
-def test_the_text_models_give_the_logits_of_transformers(model):
+@pytest.mark.parametrize(
+    ("model", "adapter"), [(TEXT_MODEL, None), (PRODUCT_MODEL, SHIPPED_ADAPTER)], ids=["multilingual", "product"]
+)
+def test_the_text_models_give_the_logits_of_transformers(model, adapter):
     folder = locate(*model)
     pairs = [("red shoes", "Scarlet running shoes for men, size 9"), ("sofa", "Lamp"), ("Hut", "Ein grüner Hut")]
-    ours = TextModel(folder, Runner("float32")).read(PairTokenizer(folder)([(query, [text]) for query, text in pairs]))
+    runner, tokens = Runner("float32"), PairTokenizer(folder)([(query, [text]) for query, text in pairs])
+    ours = TextModel(Weights(folder, runner, adapter), runner).read(tokens)
     inputs = transformers.AutoTokenizer.from_pretrained(folder)(pairs, padding=True, return_tensors="pt")
+    reference = transformers.AutoModelForSequenceClassification.from_pretrained(folder)
+    factors = load_file(adapter) if adapter else {}
     with torch.no_grad():
-        plain = transformers.AutoModelForSequenceClassification.from_pretrained(folder)(**inputs).logits[:, 0]
+        for layer in {name.rpartition(".")[0] for name in factors}:
+            change = factors[f"{layer}.lora_B"].float() @ factors[f"{layer}.lora_A"].float()
+            reference.get_submodule(layer).weight += change
+        plain = reference(**inputs).logits[:, 0]
     assert ours[0].tolist() == pytest.approx(plain.tolist(), abs=1e-4)
 
 
@@ -72,6 +84,45 @@ def test_photos_text_and_both_are_graded_in_several_languages_and_a_rerun_import
         "import sys, relgauge; print(relgauge.label('pairs.csv', items='pairs.csv').labels_new, 'torch' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", again], text=True).split() == ["0", "False"]
+
+
+def test_the_hard_cases_are_mostly_right():
+    cases = pl.read_csv(Path(__file__).parents[2] / "benchmarks/hard_cases.psv", separator="|", quote_char=None)
+    pairs = cases.unpivot(["better", "worse"], index="query", value_name="item_id").select("query", "item_id")
+    judged = relgauge.label(pairs, items=pairs.select("item_id", title="item_id").unique()).labels
+    better, worse = pairs.join(judged, on=pairs.columns, maintain_order="left")["score"].to_numpy().reshape(2, -1)
+    assert (better > worse).mean() >= 0.85
+
+
+@pytest.mark.parametrize(
+    ("query", "fields", "share"),
+    [
+        ("garden hose", {"title": "Flexzilla 50 ft. Garden Hose", "description": "It does not kink. " * 99}, 1),
+        ("cordles dril", {"text": "DEWALT 20V Cordless Drill"}, 1),
+        ("what is a hose", {"text": "A hose is a flexible tube that carries fluids. " * 6}, 0),
+        ("what is a hose", {"title": "Hose", "body": "A hose is a flexible tube that carries fluids. " * 6}, 0),
+        ("sofa", {"title": "Ecksofa mit Schlaffunktion grau"}, 0),
+        ("zapatos de mujer", {"title": "Women's leather shoes"}, 0),
+        ("赤い靴", {"title": "レディース 赤い革靴"}, 0),
+    ],
+)
+def test_the_product_model_reads_only_listings_in_english(query, fields, share):
+    assert product_shares([Case({name: [text] for name, text in fields.items()}, None, [query])]) == [share]
+
+
+def test_int8_is_the_default_only_on_a_cpu_where_it_is_faster(monkeypatch):
+    for device, is_faster, is_int8 in (("cpu", True, True), ("cpu", False, False), ("cuda", True, False)):
+        monkeypatch.setattr("relgauge.judges.default.spec.device_type", lambda device=device: device)
+        monkeypatch.setattr("relgauge.judges.default.spec.cpu_has_int8", lambda is_faster=is_faster: is_faster)
+        assert (default_precision(None) == "int8") == is_int8
+        assert default_precision("float32") == "float32"
+
+
+def test_a_listings_short_fields_come_before_its_description():
+    tokenizer = ProductTokenizer(locate(*PRODUCT_MODEL))
+    (tokens,) = tokenizer([("hat", ["cap", "wool " * 10**5, "red"])])
+    assert tokenizer.decode(tokens).startswith("[CLS] hat [SEP] cap ; red ; wool wool")
+    assert len(tokens.ids) < 50
 
 
 def test_the_english_model_is_asked_only_in_english():
@@ -123,6 +174,16 @@ def test_the_ordinal_fit_finds_known_weights_and_cuts():
     head = fit_ordinal(signals, np.eye(4)[levels], np.zeros(2))
     assert head.weights == pytest.approx(weights, rel=0.05)
     assert head.cuts == pytest.approx(cuts, rel=0.05)
+
+
+def test_a_fit_within_groups_discounts_a_signal_that_only_tells_groups_apart():
+    rng, groups = np.random.default_rng(0), np.repeat(np.arange(100), 40)
+    strictness, real = 1.5 * rng.normal(size=100)[groups], rng.normal(size=4000)
+    signals = np.column_stack([real, strictness + rng.normal(size=4000)])
+    targets = np.eye(2)[(rng.random(4000) < expit(real + strictness)).astype(int)]
+    pooled, within = fit_ordinal(signals, targets, np.ones(2)), fit_within_groups(signals, targets, np.ones(2), groups)
+    assert pooled.weights[1] / pooled.weights[0] > 0.5
+    assert within.weights[1] / within.weights[0] < pooled.weights[1] / pooled.weights[0] / 2
 
 
 @given(st.text(), st.text())

@@ -14,7 +14,15 @@ from relgauge.images.loader import Images
 from relgauge.judges.folder import grade_chances, level_chances
 from relgauge.tables.labels import Scale, read_labels
 from relgauge.training.calibration import fit_temperature
-from relgauge.training.examples import Examples, check_enough, hold_out, make_examples, without_held_out
+from relgauge.training.examples import (
+    Examples,
+    check_enough,
+    hold_out,
+    make_examples,
+    read_training_labels,
+    split_examples,
+    without_held_out,
+)
 from relgauge.training.vlm.plan import Plan
 from relgauge.training.vlm.teacher import practice
 
@@ -80,6 +88,17 @@ def test_labels_that_cannot_teach_are_refused():
     ]:
         with pytest.raises(InputError, match=message):
             check_enough(*examples_of(table))
+
+
+def test_a_grade_set_in_the_explorer_replaces_its_pairs_labels_and_is_never_held_out():
+    people = pl.DataFrame(
+        {"query": f"q {n}", "item_id": item, "label": 3 * (n % 2)} for n in range(30) for item in "12"
+    )
+    overrides = people.filter(item_id="2").with_columns(label=3, scale=pl.lit("1-5"), set_in_explorer=True)
+    labels, scale = read_training_labels([people, overrides], "0-3", ())
+    split = split_examples(lambda rows: make_examples(rows, scale, ITEMS, (), Images()), labels, None, 0)
+    assert set(split.held_out.table["item_id"]) == {"1"}
+    assert split.training.where(pl.col("item_id") == "2").targets.tolist() == [[0, 0.5, 0.5, 0]] * 30
 
 
 def test_a_held_out_pair_is_not_trained_on():

@@ -5,9 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from relgauge.stats.arrays import Floats
+from relgauge.stats.arrays import Floats, Indices
 
 LEAST_CHANCE = 1e-9
+_INTERCEPT_PENALTY = 1.0  # a normal prior with a standard deviation of one logit
+_SCALE_PENALTY = 1.0  # keeps the scale finite when the weights separate the levels perfectly
 
 
 class Ordinal(NamedTuple):
@@ -24,8 +26,22 @@ def level_shares(sums: Floats, cuts: Floats) -> Floats:
     return np.diff(_logistic(cuts - sums[:, None]), prepend=0, append=1, axis=1).clip(LEAST_CHANCE)
 
 
-def fit_ordinal(signals: NDArray[np.floating], targets: NDArray[np.floating], penalties: Floats) -> Ordinal:
-    """`targets` is [pairs, levels], and a row's sum is its weight. A weight w costs its penalty x w^2 / 2."""
+def fit_within_groups(
+    signals: NDArray[np.floating], targets: NDArray[np.floating], penalties: Floats, groups: Indices
+) -> Ordinal:
+    """Weights that explain the differences within each group, with a scale and cuts for groups not yet seen."""
+    weights = fit_ordinal(signals, targets, penalties, groups).weights
+    scale, cuts = fit_ordinal((signals @ weights.astype(signals.dtype))[:, None], targets, np.full(1, _SCALE_PENALTY))
+    return Ordinal(weights * scale, cuts)
+
+
+def fit_ordinal(
+    signals: NDArray[np.floating], targets: NDArray[np.floating], penalties: Floats, groups: Indices | None = None
+) -> Ordinal:
+    """`targets` is [pairs, levels], and a row's sum is its weight. A weight w costs its penalty x w^2 / 2.
+
+    `groups` numbers each pair's group. Each group then has a random intercept, which is not returned.
+    """
     from scipy.optimize import minimize
 
     # Centred and scaled by each direction's curvature, the search takes tens of steps and not thousands.
@@ -36,23 +52,30 @@ def fit_ordinal(signals: NDArray[np.floating], targets: NDArray[np.floating], pe
     # A trace of every level keeps the cuts finite and apart when people never chose one.
     targets = targets + 0.05 / len(targets)
 
+    group = np.zeros(len(targets), int) if groups is None else groups
+    group_scales = (np.bincount(group) / 4 + _INTERCEPT_PENALTY) ** -0.5 * (groups is not None)
+    ends = [width, width + targets.shape[1] - 1]
+
     def cuts_of(steps: Floats) -> Floats:
         return np.cumsum(np.r_[steps[0], np.exp(steps[1:])])
 
     def cost(values: Floats) -> tuple[float, Floats]:
-        weights, steps = values[:width], values[width:] * cut_scale
-        sums, cuts = (inputs @ weights.astype(inputs.dtype)).astype(float), cuts_of(steps)
+        weights, steps, intercepts = np.split(values, ends)
+        steps, intercepts = steps * cut_scale, intercepts * group_scales
+        sums, cuts = inputs @ weights.astype(inputs.dtype) + intercepts[group], cuts_of(steps)
         shares, below = level_shares(sums, cuts), _logistic(cuts - sums[:, None])
         pulls = np.diff(targets / shares, axis=1) * below * (1 - below)  # the cost's slope in each pair's cuts
         on_steps = pulls.sum(axis=0)[::-1].cumsum()[::-1] * np.r_[1, np.exp(steps[1:])] * cut_scale
         shrink = penalties * scales**2 * weights
         on_weights = shrink - pulls.sum(axis=1).astype(inputs.dtype) @ inputs
-        return shrink @ weights / 2 - (targets * np.log(shares)).sum(), np.r_[on_weights, on_steps]
+        on_intercepts = (_INTERCEPT_PENALTY * intercepts - np.bincount(group, pulls.sum(axis=1))) * group_scales
+        penalty = (shrink @ weights + _INTERCEPT_PENALTY * intercepts @ intercepts) / 2
+        return penalty - (targets * np.log(shares)).sum(), np.r_[on_weights, on_steps, on_intercepts]
 
-    start = np.zeros(width + targets.shape[1] - 1)
+    start = np.zeros(ends[1] + len(group_scales))
     values = minimize(cost, start, jac=True, method="L-BFGS-B", options={"maxiter": 300, "ftol": 1e-8}).x
     weights = values[:width] * scales
-    return Ordinal(weights, cuts_of(values[width:] * cut_scale) + centre @ weights)
+    return Ordinal(weights, cuts_of(values[slice(*ends)] * cut_scale) + centre @ weights)
 
 
 def _logistic(values: Floats) -> Floats:

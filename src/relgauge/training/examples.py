@@ -2,10 +2,12 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -14,7 +16,7 @@ from numpy.typing import NDArray
 from relgauge.common.background import ahead
 from relgauge.common.errors import InputError
 from relgauge.common.progress import Progress
-from relgauge.common.text import tell
+from relgauge.common.text import notice
 from relgauge.images.fetching import ImageProblem
 from relgauge.images.loader import Images
 from relgauge.judges.folder import spread
@@ -22,13 +24,14 @@ from relgauge.judges.protocol import Case, JudgeSpec
 from relgauge.judges.store import LabelStore
 from relgauge.labelling.catalogue import Catalogue, hashed
 from relgauge.tables.items import NOT_ITEM_COLUMNS, text_fields
-from relgauge.tables.labels import Scale
+from relgauge.tables.labels import Scale, read_labels_and_scale
 from relgauge.tables.source import Source
 
 MOST_LEVELS = 10
 FEWEST_PAIRS = 12
 HELD_OUT_SHARE = 0.1
 HELD_OUT_PAIRS = 200, 20_000  # the share gives way to these, up to a third of the pairs
+SET_IN_EXPLORER = "set_in_explorer"
 _ROWS_AT_ONCE = 20_000
 
 
@@ -68,11 +71,75 @@ class Examples:
     def where(self, wanted: pl.Expr | NDArray[np.bool_]) -> "Examples":
         return replace(self, table=self.table.filter(wanted))
 
+    def has_pair(self) -> pl.Expr:
+        """Whether a row of another table is one of these pairs."""
+        pair = pl.struct("query", "item_id")
+        return pair.is_in(self.table.select(pair).to_series().implode())
+
     def digest(self) -> str:
         digest = hashlib.sha256(self.targets.tobytes())
         for part in self.table.iter_slices(_ROWS_AT_ONCE):
             digest.update(part.select("query", "item_id", pl.col("key").bin.encode("hex")).write_csv().encode())
         return digest.hexdigest()
+
+
+class Split(NamedTuple):
+    training: Examples
+    held_out: Examples
+    left_out: dict[str, int]  # the number of unusable rows of labels, for each reason
+
+
+MakeExamples = Callable[[pl.DataFrame], tuple[Examples, dict[str, int]]]
+
+
+def read_training_labels(
+    sources: Sequence[Source], scale: str | None, columns: Sequence[str]
+) -> tuple[pl.DataFrame, Scale]:
+    """All the tables as one, on the scale of the first. A table that states no scale is taken to be on that one."""
+    first, used = read_labels_and_scale(sources[0], scale, columns=columns, for_training=True)
+    tables = [first]
+    for source in sources[1:]:
+        table, own = read_labels_and_scale(source, columns=columns, for_training=True, expected=used)
+        tables.append(table.with_columns(used.from_grades(own.to_grades(pl.col("label")))))
+    return pl.concat(tables, how="diagonal_relaxed"), used
+
+
+def split_examples(make: MakeExamples, labels: pl.DataFrame, holdout: pl.DataFrame | None, seed: int) -> Split:
+    """With no `holdout`, some queries are held out. A grade set in the explorer replaces its pair's other labels."""
+    labels, corrections = _set_corrections_apart(labels)
+    split = _split(make, labels, holdout, seed)
+    if corrections.is_empty():
+        return split
+    corrected, lost = make(corrections)
+    training, held_out = (part.where(~corrected.has_pair()) for part in (split.training, split.held_out))
+    table = pl.concat([training.table, corrected.table]).sort("key", "query", "item_id")
+    left_out = dict(Counter(split.left_out) + Counter(lost))
+    if not len(held_out):
+        raise InputError("every held-out pair was also graded in the explorer: give other labels with --holdout")
+    return Split(replace(training, table=table), held_out, left_out)
+
+
+def _set_corrections_apart(labels: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Grades set in the explorer were chosen for disagreement, so they would bias the held-out figures."""
+    is_set = labels.get_column(SET_IN_EXPLORER, default=pl.repeat(False, labels.height, eager=True)).fill_null(False)
+    labels = labels.drop(SET_IN_EXPLORER, strict=False)
+    if len(is_set) and is_set.all():
+        notice("Every grade was set in the explorer, so the held-out figures do not describe typical pairs.")
+        return labels, labels.clear()
+    return labels.filter(~is_set), labels.filter(is_set)
+
+
+def _split(make: MakeExamples, labels: pl.DataFrame, holdout: pl.DataFrame | None, seed: int) -> Split:
+    examples, left_out = make(labels)
+    check_enough(examples, left_out)
+    if holdout is None:
+        return Split(*hold_out(examples, seed), left_out)
+    held_out, lost = make(holdout)
+    check_enough(held_out, lost, "held-out labels")
+    training, shared = without_held_out(examples, held_out)
+    left_out = dict(Counter(left_out) + Counter(lost) + Counter(shared))
+    check_enough(training, left_out)
+    return Split(training, held_out, left_out)
 
 
 def count_levels(scale: Scale) -> int:
@@ -126,8 +193,7 @@ def hold_out(examples: Examples, seed: int) -> tuple[Examples, Examples]:
 
 def without_held_out(examples: Examples, held_out: Examples) -> tuple[Examples, dict[str, int]]:
     """Remove the held-out pairs from the training examples, and count the rows removed."""
-    pair = pl.struct("query", "item_id")
-    shared = pair.is_in(held_out.table.select(pair).to_series().implode())
+    shared = held_out.has_pair()
     return examples.where(~shared), {"the pair is also held out": int(examples.table.filter(shared)["raters"].sum())}
 
 
@@ -158,10 +224,10 @@ def _item_columns(labels: pl.DataFrame, rows: pl.DataFrame) -> list[str]:
     if carried and rows["fields"].count():
         known = {"image"} | {name for fields in rows["fields"].drop_nulls().unique() for name in json.loads(fields)}
         if ignored := [name for name in carried if name not in known]:
-            tell(f"These columns of the labels are not in the catalogue, so they are not read: {', '.join(ignored)}")
+            notice(f"These columns of the labels are not in the catalogue, so they are not read: {', '.join(ignored)}")
         carried = [name for name in carried if name in known]
     if carried:
-        tell(f"Items are read as the labels give them, in the columns {', '.join(carried)}")
+        notice(f"Items are read as the labels give them, in the columns {', '.join(carried)}")
     return carried
 
 

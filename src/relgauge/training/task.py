@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from relgauge.common.errors import InputError
 from relgauge.training.examples import Examples
 
+LORA_BASE = "default-lora"
+
 
 @dataclass(frozen=True)
 class Options:

@@ -3,6 +3,7 @@
 It reads the published weights itself: importing transformers would take longer than judging a thousand pairs.
 """
 
+import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import NamedTuple, TypeVar
 
 import torch
 from safetensors import safe_open
+from safetensors.torch import load
 from torch import Tensor
 from torch.nn import functional
 
@@ -19,6 +21,7 @@ from relgauge.models.workers import Workers
 
 Input = TypeVar("Input")
 Linear = Callable[[Tensor], Tensor]
+_SIGLIP_EPSILON = 1e-6  # its configuration leaves this out
 _CPU_TOKENS, _GPU_TOKENS = 800, 32_768  # on a CPU, a chunk's activations should stay in the cache
 
 
@@ -49,14 +52,19 @@ class Runner:
 
 
 class Weights:
-    """One safetensors file. Only what is asked for is read."""
+    """A model's safetensors file, with an optional LoRA adapter merged in. Only what is asked for is read."""
 
-    def __init__(self, file: Path, runner: Runner, epsilon: float) -> None:
-        self._file, self._runner, self._epsilon = safe_open(file, "pt"), runner, epsilon
+    def __init__(self, folder: Path, runner: Runner, adapter: Path | None = None) -> None:
+        self.config = json.loads((folder / "config.json").read_bytes())
+        self._file, self._runner = safe_open(folder / "model.safetensors", "pt"), runner
+        self._adapter = load(adapter.read_bytes()) if adapter else {}
 
     def mapped(self, name: str) -> Tensor:
-        """As it lies on the disk: a job touches few rows of a vocabulary's table."""
-        return self._file.get_tensor(name)
+        """Memory-mapped, so the unused rows of a large vocabulary are never read."""
+        tensor, layer = self._file.get_tensor(name), name.removesuffix(".weight")
+        if f"{layer}.lora_A" not in self._adapter:
+            return tensor
+        return tensor + self._adapter[f"{layer}.lora_B"].float() @ self._adapter[f"{layer}.lora_A"].float()
 
     def place(self, tensor: Tensor) -> Tensor:
         return tensor.to(self._runner.device, self._runner.dtype)
@@ -69,16 +77,23 @@ class Weights:
 
     def attention(self, query: str, key: str, value: str, heads: int) -> Linear:
         """The three projections as one, with the scores' scale taken into the query's."""
-        scales = {query: (len(self.mapped(f"{query}.bias")) / heads) ** -0.5, key: 1.0, value: 1.0}
-        weight, bias = (
+        weight, bias = self.stacked(self.attention_scales(query, key, value, heads))
+        return frozen_linear(weight, bias, self._runner.precision)
+
+    def attention_scales(self, query: str, key: str, value: str, heads: int) -> dict[str, float]:
+        return {query: (len(self.mapped(f"{query}.bias")) / heads) ** -0.5, key: 1.0, value: 1.0}
+
+    def stacked(self, scales: dict[str, float]) -> list[Tensor]:
+        """The weight and the bias of several linear layers as those of one, each times its scale."""
+        return [
             torch.cat([self.place(self.mapped(f"{name}.{part}") * scale) for name, scale in scales.items()])
             for part in ("weight", "bias")
-        )
-        return frozen_linear(weight, bias, self._runner.precision)
+        ]
 
     def norm(self, name: str) -> Callable[[Tensor], Tensor]:
         weight, bias = (self.place(self.mapped(f"{name}.{part}")) for part in ("weight", "bias"))
-        return lambda inputs: functional.layer_norm(inputs, weight.shape, weight, bias, self._epsilon)
+        epsilon = self.config.get("layer_norm_eps", _SIGLIP_EPSILON)
+        return lambda inputs: functional.layer_norm(inputs, weight.shape, weight, bias, epsilon)
 
 
 class Bucket(NamedTuple):

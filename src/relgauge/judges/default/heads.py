@@ -1,4 +1,4 @@
-"""From signals to grades: the heads that ship, and those that `train --base default` fits."""
+"""The ordinal heads that turn signals into grades: those that ship, and those that `train` fits."""
 
 import json
 from pathlib import Path
@@ -7,40 +7,50 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relgauge.judges.default.mean_embeddings import MeanEmbeddings
+from relgauge.judges.default.models import PRODUCT_HEAD, SHIPPED_HEADS
 from relgauge.judges.default.signals import Signals
 from relgauge.judges.folder import spread
 from relgauge.stats.arrays import Floats, Mask
 from relgauge.stats.ordinal import Ordinal
 
 KINDS = "photo", "text", "both"
-Heads = dict[str, Ordinal]  # by the kind of item
+Heads = dict[str, Ordinal]  # a trained judge has one for each kind of item; the shipped ones are one for each model
 
 
-def read_shipped(path: Path) -> Heads:
+def read_shipped() -> Heads:
+    return _read(SHIPPED_HEADS) | _read(PRODUCT_HEAD)
+
+
+def _read(path: Path) -> Heads:
     stored = json.loads(path.read_bytes())
-    return {kind: Ordinal(np.array(head["weights"]), np.array(head["cuts"])) for kind, head in stored.items()}
+    return {name: Ordinal(np.array(head["weights"]), np.array(head["cuts"])) for name, head in stored.items()}
 
 
 def shipped_chances(heads: Heads, signals: Signals) -> Floats:
-    """No public labels cover items with both a picture and text, so there the two halves' geometric mean is taken."""
-    halves = np.log([heads["photo"].chances(signals.photo), heads["text"].chances(signals.text)])
-    odds = np.exp(np.nansum(halves, axis=0) / np.isfinite(halves).sum(axis=0).clip(1))
+    """No public labels cover items with both a picture and text, so those get the two heads' geometric mean."""
+    share = signals.product_share[:, None]
+    text = share * heads["product"].chances(signals.product) + (1 - share) * heads["text"].chances(signals.text)
+    present = np.stack([signals.has_image, signals.has_text])[..., None]
+    logs = np.log([heads["photo"].chances(signals.photo), text])
+    odds = np.exp((present * logs).sum(axis=0) / present.sum(axis=0).clip(1))
     return odds / odds.sum(axis=1, keepdims=True)
 
 
 def trained_logits(heads: Heads, means: MeanEmbeddings | None, shipped: Heads, signals: Signals, levels: int) -> Floats:
-    """A kind of item that the labels lacked keeps the shipped heads' opinion."""
+    """A kind of item that was not among the labels is graded by the shipped heads."""
     chances = shipped_chances(shipped, signals) @ spread(np.linspace(0, 1, 5), levels)
     for kind, head in heads.items():
-        rows, inputs = of_kind(kind, signals, means)
+        rows, inputs = head_inputs(kind, signals, means)
         chances[rows] = head.chances(inputs)
     return np.log(chances.clip(1e-9))
 
 
-def of_kind(kind: str, signals: Signals, means: MeanEmbeddings | None) -> tuple[Mask, NDArray[np.float32]]:
-    """The pairs whose items are of this kind, and their signals. Those of `means` come first."""
-    has_image, has_text = np.isfinite(signals.photo[:, 0]), np.isfinite(signals.text[:, 0])
-    rows = (has_image == (kind != "text")) & (has_text == (kind != "photo"))
-    parts = [means.signals(signals.picture[rows], signals.query[rows])] if means and kind != "text" else []
-    parts += [getattr(signals, half)[rows] for half in ("photo", "text") if kind in (half, "both")]
+def head_inputs(kind: str, signals: Signals, means: MeanEmbeddings | None) -> tuple[Mask, NDArray[np.float32]]:
+    """Which pairs have items of this kind, and a trained head's inputs for them. Stored weights are in this order."""
+    rows, parts = (signals.has_image == (kind != "text")) & (signals.has_text == (kind != "photo")), []
+    if means and kind != "text":
+        parts += [means.signals(signals.picture[rows], signals.query[rows]), signals.photo[rows]]
+    if kind != "photo":
+        share = signals.product_share[rows, None]
+        parts += [(1 - share) * signals.text[rows], share, share * signals.product[rows]]
     return rows, np.hstack(parts)

@@ -20,7 +20,7 @@ _PATCHES = (SIDE // _PATCH) ** 2
 class PhotoModel:
     def __init__(self, folder: Path, runner: Runner) -> None:
         self._runner = runner
-        self._weights = weights = Weights(folder / "model.safetensors", runner, epsilon=1e-6)
+        self._weights = weights = Weights(folder, runner)
         self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         self._tokenizer.enable_truncation(_QUERY_TOKENS)
         self._tokenizer.enable_padding(length=_QUERY_TOKENS)  # it was trained so, and reads its answer off the last pad

@@ -5,30 +5,44 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from relgauge.judges.default.models import ENGLISH_MODEL, PHOTO_MODEL, SIDE, SIGNALS, TEXT_MODEL
+from relgauge.judges.default import models
 from relgauge.judges.protocol import Judge, JudgeSpec
-from relgauge.models.devices import choose_precision
-
-SHIPPED_HEADS = Path(__file__).with_name("heads.json")
+from relgauge.models.devices import choose_precision, cpu_has_int8, device_type
 
 
 def default_spec(precision: str | None = None) -> JudgeSpec:
-    chosen = choose_precision(precision)
+    chosen = default_precision(precision)
 
     def load() -> Judge:
         from relgauge.judges.default.heads import read_shipped, shipped_chances
         from relgauge.judges.default.judge import DefaultJudge
+        from relgauge.judges.default.signals import Models
 
-        return DefaultJudge(chosen, partial(shipped_chances, read_shipped(SHIPPED_HEADS)))
+        return DefaultJudge(Models(chosen, models.SHIPPED_ADAPTER), partial(shipped_chances, read_shipped()))
 
-    return JudgeSpec("default", identity(chosen), load, SIDE)
+    adapter = hashlib.sha256(models.SHIPPED_ADAPTER.read_bytes()).hexdigest()
+    return JudgeSpec("default", identity(chosen, models.SIGNALS) | {"adapter": adapter}, load, models.SIDE)
 
 
-def identity(precision: str) -> dict[str, Any]:
-    return {
+def default_precision(asked: str | None) -> str:
+    """These models lose almost nothing in int8, so they use it on every CPU where it is faster."""
+    if asked in (None, "auto") and device_type() == "cpu" and cpu_has_int8():
+        return "int8"
+    return choose_precision(asked)
+
+
+def identity(precision: str, signals: int) -> dict[str, Any]:
+    """What the labels of the default judge, and of one trained from it, both depend on."""
+    shared = {
         "kind": "default",
-        "models": [*PHOTO_MODEL, *TEXT_MODEL, *ENGLISH_MODEL],
-        "signals": SIGNALS,
-        "heads": hashlib.sha256(SHIPPED_HEADS.read_text().encode()).hexdigest(),
+        "models": [*models.PHOTO_MODEL, *models.TEXT_MODEL, *models.ENGLISH_MODEL],
+        "signals": signals,
+        "heads": _text_digest(models.SHIPPED_HEADS),
         "precision": precision,
     }
+    return shared if signals == 1 else shared | {"product": [*models.PRODUCT_MODEL, _text_digest(models.PRODUCT_HEAD)]}
+
+
+def _text_digest(file: Path) -> str:
+    """The same whichever line endings a checkout gave the file."""
+    return hashlib.sha256(file.read_text().encode()).hexdigest()

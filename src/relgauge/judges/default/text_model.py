@@ -1,9 +1,7 @@
 """A cross-encoder of the BERT or XLM-RoBERTa family: it reads a query and a text together."""
 
-import json
 from collections.abc import Sequence
 from itertools import groupby
-from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -20,11 +18,10 @@ _FAMILIES = {
 
 
 class TextModel:
-    def __init__(self, folder: Path, runner: Runner) -> None:
-        config = json.loads((folder / "config.json").read_bytes())
+    def __init__(self, weights: Weights, runner: Runner) -> None:
+        config = weights.config
         body, first_place, dense, out = _FAMILIES[config["model_type"]]
-        self._runner, self._heads = runner, config["num_attention_heads"]
-        self._weights = weights = Weights(folder / "model.safetensors", runner, config["layer_norm_eps"])
+        self._weights, self._runner, self._heads = weights, runner, config["num_attention_heads"]
         self._words, places, self._sides = (
             weights.mapped(f"{body}.embeddings.{name}_embeddings.weight") for name in ("word", "position", "token_type")
         )
@@ -38,11 +35,16 @@ class TextModel:
         """Each sequence's logit, and the state that it is computed from."""
         order = sorted(range(len(sequences)), key=lambda index: len(sequences[index].ids))
         ordered = [sequences[index] for index in order]
-        hidden = self._runner.run(self._read, ordered, [_padded(tokens) for tokens in ordered])
-        hidden, (weight, bias) = hidden[torch.tensor(order).argsort()], self._out
-        return (hidden * weight).sum(-1) + bias, hidden
+        states = self._runner.run(self.states, ordered, [_padded(tokens) for tokens in ordered])
+        states = states[torch.tensor(order).argsort()]
+        return self.logits(states), states
 
-    def _read(self, sequences: list[Tokens]) -> Tensor:
+    def logits(self, states: Tensor) -> Tensor:
+        weight, bias = (part.to(states.device) for part in self._out)
+        return (states * weight).sum(-1) + bias
+
+    def states(self, sequences: list[Tokens]) -> Tensor:
+        """The pooled states, in one pass on this thread. It is quickest when the sequences are sorted by length."""
         buckets, parts = [], []
         for length, members in groupby(sequences, _padded):
             group, places = list(members), torch.arange(length)

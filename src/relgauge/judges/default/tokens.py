@@ -10,6 +10,7 @@ from tokenizers import Tokenizer
 
 _TOKENS, _LATER_FIELD_TOKENS = 160, 40
 _CHARACTERS = 16 * _TOKENS  # more than that many tokens hold, so that a huge field is never tokenized whole
+_TITLE_TOKENS, _ATTRIBUTE_TOKENS, _PRODUCT_TOKENS, _DESCRIBED_TOKENS = 64, 12, 96, 40
 _WORD = re.compile(r"[^\W\d_]+")
 
 
@@ -36,9 +37,12 @@ class PairTokenizer:
         sequences = []
         for query, (first, *others) in pairs:
             asked = [self._start, *ids[query], *self._between]
-            text = [*ids[first], *chain.from_iterable(ids[other][:_LATER_FIELD_TOKENS] for other in others)]
-            sequences.append(Tokens([*asked, *text[:_TOKENS], self._end], len(asked)))
+            text = self._join(ids[first], [ids[other] for other in others])
+            sequences.append(Tokens([*asked, *text, self._end], len(asked)))
         return sequences
+
+    def _join(self, first: list[int], others: list[list[int]]) -> list[int]:
+        return [*first, *chain.from_iterable(other[:_LATER_FIELD_TOKENS] for other in others)][:_TOKENS]
 
     def knows(self, text: str) -> bool:
         """Whether half the text is words that an English vocabulary holds whole, as other languages' are not."""
@@ -48,3 +52,18 @@ class PairTokenizer:
 
     def decode(self, tokens: Tokens) -> str:
         return self._tokenizer.decode(tokens.ids, skip_special_tokens=False)
+
+
+class ProductTokenizer(PairTokenizer):
+    """Reads the title, every short field such as a brand or a colour, and the start of a description.
+
+    A long title already says what a product is, so it leaves no room for the description.
+    """
+
+    def _join(self, first: list[int], others: list[list[int]]) -> list[int]:
+        text, separator = first[:_TITLE_TOKENS], self._tokenizer.token_to_id(";")
+        for field in sorted(others, key=lambda field: len(field) > _ATTRIBUTE_TOKENS):
+            room = len(field) if len(field) <= _ATTRIBUTE_TOKENS else _DESCRIBED_TOKENS - len(text)
+            if room > 0:
+                text = [*text, separator, *field[:room]]
+        return text[:_PRODUCT_TOKENS]

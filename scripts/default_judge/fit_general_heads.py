@@ -1,4 +1,4 @@
-"""Fit the default judge's two heads: python scripts/fit_default_judge.py DATA
+"""Fit the default judge's photo and general text heads: python scripts/default_judge/fit_general_heads.py DATA
 
 DATA holds flickr/ (Flickr8k's expert scores) and products/ (CrowdFlower's Search Results Relevance), each with
 train.csv and items.csv. No other file of labels is read.
@@ -12,8 +12,8 @@ import numpy as np
 import polars as pl
 
 from relgauge.images.loader import Images
+from relgauge.judges.default.models import SHIPPED_HEADS
 from relgauge.judges.default.signals import Models
-from relgauge.judges.default.spec import SHIPPED_HEADS
 from relgauge.models.devices import choose_precision
 from relgauge.stats.ordinal import fit_ordinal
 from relgauge.tables.labels import Scale, read_labels
@@ -50,7 +50,7 @@ def five_grades(cuts: np.ndarray) -> np.ndarray:
 
 
 def main(data: Path) -> None:
-    models = Models(choose_precision())
+    models = Models(choose_precision(), adapter=None)
     flickr, products = (read_labels(data / name / "train.csv", SCALE) for name in ("flickr", "products"))
     heads = {
         "photo": fit_half(models, flickr, data / "flickr/items.csv", "photo", [0, 0], balance=0.25),
