@@ -16,7 +16,8 @@ import numpy as np
 import polars as pl
 from label_errors import harmless_change, table
 from public import grades_of
-from verdicts import SCALES, LabelledSet, grades, outcomes, summary
+from validations import judged_labels
+from verdicts import SCALES, LabelledSet, outcomes, summary
 
 import relgauge
 from relgauge.analysis.results import Correction
@@ -103,7 +104,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--sets", nargs="+", default=list(SCALES)[:3], choices=list(SCALES))
-    parser.add_argument("--judged", help="a table of a model's labels in each set's folder, or a path with {set} in it")
+    parser.add_argument("--judged", help="keywords, a table in each set's folder, or a path with {set} in it")
     parser.add_argument("--held-out", action="store_true", help="leave out the queries of the train files")
     parser.add_argument("--log", action="store_true", help="weight the queries by a Zipf log")
     parser.add_argument("--harmless", type=int, nargs="?", const=100, metavar="TRIALS")
@@ -115,11 +116,7 @@ def main() -> None:
     for name in () if options.harmless else options.sets:
         labelled = LabelledSet.read(options.data, name)
         labelled = labelled.held_out() if options.held_out else labelled
-        if options.judged:
-            judged = grades(labelled.folder / options.judged.format(set=name), SCALES[name])
-        else:
-            judged = labelled.judged_by("default")
-        rows += audited_outcomes(labelled, judged, with_log=options.log)
+        rows += audited_outcomes(labelled, judged_labels(labelled, options.judged), with_log=options.log)
     for size in SIZES if rows else ():
         print(f"{size} labels\n{summary(pl.DataFrame(rows).filter(size=size))}")
     with pl.Config(tbl_rows=-1, float_precision=3):

@@ -41,6 +41,12 @@ def keyword_judge(labelled: LabelledSet) -> pl.DataFrame:
     return pairs.select(KEYS).with_columns(label=1 + 4 * pl.Series(shares))
 
 
+def judged_labels(labelled: LabelledSet, judged: str | None) -> pl.DataFrame:
+    if judged in (None, "keywords"):
+        return keyword_judge(labelled) if judged else labelled.judged_by("default")
+    return grades(labelled.folder / judged.format(set=labelled.name), SCALES[labelled.name])
+
+
 def split(labelled: LabelledSet, labels: int | None, rng: np.random.Generator) -> tuple[pl.DataFrame, LabelledSet]:
     """People's labels for the validation, at most `labels` of them, and the set without their half of the queries."""
     queries = labelled.people["query"].unique().sort().shuffle(int(rng.integers(2**31)))
@@ -65,10 +71,7 @@ def main() -> None:
     for name in options.sets:
         labelled = LabelledSet.read(options.data, name)
         labelled = labelled.held_out() if options.held_out else labelled
-        if options.judged in (None, "keywords"):
-            judged = keyword_judge(labelled) if options.judged else labelled.judged_by("default")
-        else:
-            judged = grades(labelled.folder / options.judged.format(set=name), SCALES[name])
+        judged = judged_labels(labelled, options.judged)
         for seed in range(options.splits):
             people, rest = split(labelled, options.labels, np.random.default_rng(seed))
             with tempfile.TemporaryDirectory() as folder:

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # loads scipy.special on first use
 from numpy.typing import ArrayLike
-from scipy.special import stdtrit
 
 from relgauge.stats.arrays import ZERO, Floats, Indices, sum_by
 
@@ -185,7 +185,7 @@ def _intervals(whole: Figures, resampled: dict[str, Floats], rows: int) -> Inter
         values = resampled[name][np.isfinite(resampled[name])]
         if value is None or len(values) < 0.975 * len(resampled[name]):  # it then rests on three queries or so
             continue
-        half_width = stdtrit(rows - 1, 0.975) * values.std() * np.sqrt(rows / (rows - 3))
+        half_width = scipy.special.stdtrit(rows - 1, 0.975) * values.std() * np.sqrt(rows / (rows - 3))
         low, high = np.quantile(values, [0.025, 0.975])
         ends = np.clip([min(low, value - half_width), max(high, value + half_width)], *_RANGES.get(name, (None, None)))
         intervals[name] = float(ends[0]), float(ends[1])

@@ -1,7 +1,7 @@
 """What a validation means for `compare`: whether the judge is fit to gate on, and how much error to allow for."""
 
 import numpy as np
-from scipy.special import stdtrit
+import scipy  # loads scipy.special on first use
 
 from relgauge.judges.validation import Fitness
 from relgauge.stats.agreement import MIN_QUERIES
@@ -61,5 +61,5 @@ def overstatement(human: Floats, predicted: Floats, moved: Floats) -> float:
     if known.sum() < MIN_QUERIES:
         return 0.0
     excess = np.sign(predicted[known].sum()) * (predicted - human)[known]
-    margin = stdtrit(len(excess) - 1, 0.975) * excess.std(ddof=1) / np.sqrt(len(excess))
+    margin = scipy.special.stdtrit(len(excess) - 1, 0.975) * excess.std(ddof=1) / np.sqrt(len(excess))
     return float(excess.sum() / moved[known].sum()) if excess.mean() > margin + ZERO else 0.0
