@@ -8,7 +8,7 @@ Indices = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
 ZERO = 1e-12
-"""Differences under this are rounding, not effects."""
+"""A difference smaller than this is floating-point error, and counts as zero."""
 
 
 def sum_by(group: Indices, values: Floats, groups: int) -> Floats:
@@ -22,4 +22,5 @@ def mean_by(group: Indices, values: Floats, weights: Floats, groups: int) -> Flo
 
 
 def without_rounding(values: Floats) -> Floats:
+    """Set values that differ from zero only by floating-point error to exactly zero."""
     return np.where(np.abs(values) < ZERO, 0.0, values)

@@ -1,4 +1,4 @@
-"""Priority sampling of swaps: which pairs to label, for a judge's budget and for people's audit alike."""
+"""Priority sampling of swaps, which chooses the pairs to label under a budget and in an audit."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,20 +11,23 @@ from relgauge.stats.rankings import Rankings
 from relgauge.stats.swaps import EMPTY, Swaps
 
 LEVEL_SHARE = 0.06
-"""Of the labels, for control's level. It only scales the lift, so it needs far fewer than the difference."""
+"""The share of the labels that estimate control's mean sDCG. It only scales the lift, so it needs few of them."""
 
 SEGMENT_FLOOR = 0.25
-"""No segment gets less than this part of an even share of the labels."""
+"""Each segment gets at least this fraction of what it would get if all segments shared the labels equally."""
 
 
 def exact_budget(moved_pairs: int) -> int:
-    """Enough for every moved pair, and for the level."""
+    """The budget that labels every pair that changed rank, plus a sample to estimate control's mean sDCG."""
     return moved_pairs + max(round(moved_pairs * LEVEL_SHARE), 30)
 
 
 @dataclass(frozen=True)
 class Draw:
-    """For every swap: whether it is drawn, and its probability of that, given the draw that this one was made from."""
+    """A sample of swaps: whether each was drawn, and its inclusion probability.
+
+    For a subsample of another draw, the probability is conditional on that draw.
+    """
 
     swaps: Swaps
     drawn: Mask
@@ -41,18 +44,19 @@ class Draw:
 
 @dataclass(frozen=True)
 class PriorityOrder:
-    """Swaps in order of their keys. Every prefix is a valid draw, and a longer one extends it."""
+    """Swaps in the order of their random keys. Every prefix is a valid sample, and a longer one extends it."""
 
     swaps: Swaps
-    size: Floats  # the probability of a swap is in proportion to this, up to 1
-    key: Floats  # uniform over size; infinite for a swap that cannot be drawn
+    size: Floats  # a swap's inclusion probability is proportional to this, capped at 1
+    key: Floats  # a uniform random number divided by `size`; infinite for a swap that cannot be drawn
 
     @cached_property
     def order(self) -> Indices:
         return np.argsort(self.key)[: np.isfinite(self.key).sum()]
 
     @cached_property
-    def _firsts(self) -> tuple[Indices, Indices]:
+    def _first_uses(self) -> tuple[Indices, Indices]:
+        """Each distinct pair, and the position in `order` of the first swap that needs its label."""
         pairs = np.column_stack([self.swaps.gained[self.order], self.swaps.lost[self.order]]).ravel()
         places = np.arange(len(pairs))
         first = np.full(pairs.max(initial=0) + 2, len(pairs))
@@ -63,11 +67,11 @@ class PriorityOrder:
     @property
     def pairs(self) -> Indices:
         """The distinct pairs, in the order in which they are first needed."""
-        return self._firsts[0]
+        return self._first_uses[0]
 
     def length(self, labels: int) -> int:
         """How many swaps this many labels pay for."""
-        return int(self._firsts[1][labels]) if labels < len(self.pairs) else len(self.order)
+        return int(self._first_uses[1][labels]) if labels < len(self.pairs) else len(self.order)
 
     def take(self, labels: int) -> Draw:
         length = self.length(labels)
@@ -79,7 +83,7 @@ class PriorityOrder:
         return Draw(self.swaps, drawn, probability)
 
     def moved_first(self) -> "PriorityOrder":
-        """For a budget that covers every moved pair: the difference is exact, and what is left goes to the level."""
+        """Put the pairs that changed rank first. A budget that covers them all then gives the exact delta."""
         moved = np.union1d(self.swaps.gained[~self.swaps.level], self.swaps.lost[~self.swaps.level])
         certain = np.isin(self.swaps.gained, moved) & np.isfinite(self.key)
         return PriorityOrder(self.swaps, self.size, np.where(certain, 0, self.key))
@@ -88,7 +92,7 @@ class PriorityOrder:
 def queue(
     among: Draw, rankings: Rankings, shares: Floats, rng: np.random.Generator, dimensions: Sequence[Indices] = ()
 ) -> PriorityOrder:
-    """Order the swaps of `among` by how much each can move the answer.
+    """Put the swaps of `among` in random order, favouring those that can change delta most.
 
     `shares` are the queries' weights. Each of `dimensions` gives every query's segment, or -1.
     """
@@ -98,7 +102,7 @@ def queue(
     moved = sum_by(query, size * ~swaps.level, rankings.queries)
     size *= _segment_boosts(moved, dimensions)[query]
     if moved.any() and swaps.level.any():
-        # A swap of the difference costs two labels, one of the level costs one.
+        # A swap that estimates delta needs two labels. One that estimates control's level needs one.
         wanted = 2 * LEVEL_SHARE / (1 - LEVEL_SHARE) * size[~swaps.level].sum()
         size[swaps.level] *= wanted / size[swaps.level].sum()
     size /= np.where(among.drawn, among.probability, 1)
@@ -106,6 +110,7 @@ def queue(
 
 
 def _segment_boosts(moved: Floats, dimensions: Sequence[Indices]) -> Floats:
+    """For each query, the factor on its swaps' sizes that gives its segments at least `SEGMENT_FLOOR`."""
     boosts = np.ones(len(moved))
     masses = [sum_by(segment + 1, moved, 1) for segment in dimensions]
     floor = SEGMENT_FLOOR * moved.sum() / max(sum(np.count_nonzero(mass[1:]) for mass in masses), 1)

@@ -1,4 +1,4 @@
-"""How the queries were drawn."""
+"""The sampling design of the queries: their strata and weights."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,18 +10,18 @@ from relgauge.stats.arrays import Floats, Indices, Mask, sum_by
 
 @dataclass(frozen=True)
 class Design:
-    """A stratified sample with replacement. A row is `repeats` draws of one query, each of `weight` searches.
+    """A stratified sample with replacement. A row is `repeats` draws of one query, each for `weight` searches.
 
-    A log is one stratum whose repeats are its counts; queries with no volumes are one stratum of single draws.
+    A log is a single stratum whose repeats are its counts. Unweighted queries are a single stratum, each drawn once.
     """
 
     query: Indices
     stratum: Indices
     weight: Floats
     repeats: Floats
-    weight_cv: Floats  # relative error of the stratum's total weight, where that was estimated
-    sampled_share: Floats  # of the stratum's units, where they were drawn without replacement
-    stratum_draws: Floats  # how many the row's stratum had, those that were set aside included
+    weight_cv: Floats  # the coefficient of variation of the stratum's total weight, if that was estimated
+    sampled_share: Floats  # the stratum's sampling fraction, if it was drawn without replacement
+    stratum_draws: Floats  # the number of draws in the row's stratum, including any that were dropped later
 
     @classmethod
     def of(
@@ -54,7 +54,7 @@ class Design:
         return total / total.sum()
 
     def domain(self, rows: Mask | Indices | slice = slice(None)) -> "Domain":
-        """The part of the sample in `rows`. Its size is random, which its variance allows for."""
+        """The subpopulation in `rows`, for domain estimation: the variance allows for its random sample size."""
         queries, member = np.unique(self.query[rows], return_inverse=True)
         strata, first, stratum = np.unique(self.stratum[rows], return_index=True, return_inverse=True)
         weight, repeats = self.weight[rows], self.repeats[rows]
@@ -64,7 +64,7 @@ class Design:
             stratum=stratum,
             weight=weight / (weight @ repeats),
             repeats=repeats,
-            # Part of one stratum is a simple random sample of its own, whatever size it turned out to have.
+            # A domain within one stratum is a simple random sample, so we condition on its observed size.
             stratum_draws=self.stratum_draws[rows][first] if len(strata) > 1 else repeats.sum(keepdims=True),
             stratum_cv=self.weight_cv[rows][first],
             stratum_unsampled=1 - self.sampled_share[rows][first],
@@ -73,14 +73,16 @@ class Design:
 
 @dataclass(frozen=True)
 class Domain:
-    queries: Indices  # the distinct ones
-    member: Indices  # each row's place in `queries`
+    """The rows of a `Design` that belong to a subpopulation, such as a segment."""
+
+    queries: Indices  # the distinct queries
+    member: Indices  # each row's index into `queries`
     stratum: Indices
     weight: Floats  # sums to 1 over all draws
     repeats: Floats
-    stratum_draws: Floats  # in the whole sample, not only here
+    stratum_draws: Floats  # each stratum's draws in the whole sample, including those outside this domain
     stratum_cv: Floats
-    stratum_unsampled: Floats
+    stratum_unsampled: Floats  # the finite population correction
 
     def by_query(self, values: Floats) -> Floats:
         """Sum a value of each draw over the draws of each query."""

@@ -1,4 +1,4 @@
-"""The effect of the change on one domain of queries: delta, lift, their intervals and the verdict."""
+"""The treatment's effect on all queries or on a segment: delta, lift, confidence intervals and the verdict."""
 
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -20,7 +20,7 @@ _RULE_OF_THREE = 3
 
 @dataclass(frozen=True)
 class Effect:
-    """Point estimates are for the queries that both arms have. Intervals also cover the others, and missing labels."""
+    """Point estimates use the queries that both arms have. Intervals also allow for absent queries and labels."""
 
     control: float
     delta: float
@@ -30,11 +30,11 @@ class Effect:
     measured_low: float  # the interval with no allowance for missing labels and absent queries
     measured_high: float
     p_value: float
-    conservative_p_value: float
+    conservative_p_value: float  # unlike `p_value`, it makes the same allowances as the confidence interval
     lift: float | None  # None if no query is in both arms
     lift_low: float
     lift_high: float
-    mde: float | None
+    mde: float | None  # the minimum detectable effect, as a lift
     estimate: Estimate
     unmeasured: float  # the most that missing labels and absent queries could move delta
 
@@ -47,14 +47,14 @@ class Effect:
         return "harmed" if self.ci_high < -ZERO else "inconclusive"
 
     def mde_of(self, estimate: Estimate, alpha: float = ALPHA) -> float:
-        """The minimum detectable lift of an experiment like this one, with another estimate's errors."""
+        """The minimum detectable effect, as a lift, if this experiment had the errors of `estimate`."""
         return (estimate.detectable(alpha) + self.unmeasured) / self.control
 
 
 def effect(
     design: Design, rankings: Rankings, measures: Measures, alpha: float = ALPHA, rows: Indices | None = None
 ) -> Effect:
-    """The effect on the draws in `rows`, or on all."""
+    """The effect on these `rows` of the design, or on all of them."""
     whole, rows = rows is None, np.arange(len(design.query)) if rows is None else rows
     present = rows[~rankings.absent[design.query[rows]]]
     domain = design.domain(rows)
@@ -63,9 +63,9 @@ def effect(
 
     point = estimate(measured, delta.point)
     if whole and measured.repeats.sum() > _RULE_OF_THREE and not rankings.without_half_absent().moves.any():
-        # No list changed. That is exact, short of a change too rare for this many searches to meet.
+        # No list changed, so delta is exactly 0 and the rule of three is not applied.
         point = replace(point, heaviest=0.0)
-    if not len(present):  # An absent list counts as empty in the measures, and alone that would read as a finding.
+    if not len(present):  # No query is in both arms. Absent lists count as empty, which would look like an effect.
         point = replace(point, value=0.0, df=0)
     all_measured = measured is domain and delta.low is delta.high
     low, high = (point if all_measured else estimate(domain, end) for end in (delta.low, delta.high))
@@ -73,7 +73,7 @@ def effect(
     ci_low = max(min(low.interval(alpha)[0], measured_low), -1.0)
     ci_high = min(max(high.interval(alpha)[1], measured_high), 1.0)
 
-    one_sided = low.value * high.value > 0
+    bounds_agree_in_sign = low.value * high.value > 0
     control = min(max(mean(measured, level.point), LOWEST_SDCG), mean(measured, measures.ceiling))
     found = Effect(
         control=control,
@@ -83,11 +83,13 @@ def effect(
         ci_high=ci_high,
         measured_low=measured_low,
         measured_high=measured_high,
-        p_value=max(end.p_value for end in (low, point, high)) if one_sided else 1.0,
-        conservative_p_value=max(end.conservative_p_value for end in (low, point, high)) if one_sided else 1.0,
+        p_value=max(end.p_value for end in (low, point, high)) if bounds_agree_in_sign else 1.0,
+        conservative_p_value=max(end.conservative_p_value for end in (low, point, high))
+        if bounds_agree_in_sign
+        else 1.0,
         lift=point.value / control if len(present) else None,
-        lift_low=_lift_end(domain, delta.low, level, ci_low, 0, alpha),
-        lift_high=_lift_end(domain, delta.high, level, ci_high, 1, alpha),
+        lift_low=_lift_limit(domain, delta.low, level, ci_low, 0, alpha),
+        lift_high=_lift_limit(domain, delta.high, level, ci_high, 1, alpha),
         mde=None,
         estimate=point,
         unmeasured=max(point.value - low.value, high.value - point.value, 0.0),
@@ -95,17 +97,20 @@ def effect(
     if point.df <= 0:
         return found
     mde = found.mde_of(point, alpha)
-    if found.unmeasured and found.lift is not None:  # The bounds have a variance and a level of their own.
+    if found.unmeasured and found.lift is not None:  # The MDE must be no less than the interval's half-width.
         mde = max(mde, found.lift - found.lift_low, found.lift_high - found.lift)
     return replace(found, mde=mde)
 
 
-def _lift_end(domain: Domain, delta: Measure, level: Bounded, end: float, side: int, alpha: float) -> float:
-    """One step of Fieller's method from an end of delta's interval, which carries the level's error into the lift."""
+def _lift_limit(domain: Domain, delta: Measure, level: Bounded, end: float, side: int, alpha: float) -> float:
+    """Turn one end of delta's confidence interval into that end of the lift's: `side` 0 is lower, and 1 upper.
+
+    One step of Fieller's method adds the sampling error of control's level, which is the lift's denominator.
+    """
     if abs(end) < ZERO:
         return 0.0
-    outwards = (end < 0) == (side == 0)
-    divisor = level.low if outwards else level.high
+    away_from_zero = (end < 0) == (side == 0)
+    divisor = level.low if away_from_zero else level.high
     control = max(mean(domain, divisor), LOWEST_SDCG)
     lift = end / control
     if abs(end) < 1:

@@ -1,4 +1,4 @@
-"""The stratified mean of a value of each query, with a confidence interval that holds for sparse and skewed values."""
+"""The stratified mean of a per-query value, with a confidence interval that holds for sparse and skewed values."""
 
 import math
 from dataclasses import dataclass, replace
@@ -12,24 +12,24 @@ from relgauge.stats.design import Domain
 ALPHA = 0.05
 POWER = 0.8
 
-# The rule of three: n observations can miss something that happens 3 times in n, and their variance then says nothing
-# about it. So an interval is at least wide enough for three more observations of these sizes.
-_WORST_SWAP = 4.0  # grades
-_BROKEN_LIST = 0.8  # sDCG, downwards
-_TYPICAL_QUERY = 0.2  # sDCG. For draws of queries, only while few have changed
-_ENOUGH_CHANGES = 9.5
+# The rule of three: a sample of n can miss an event whose rate is up to 3 in n, and the sample variance does not show
+# that. So a confidence interval is at least wide enough for three unobserved events of these sizes.
+_WORST_SWAP = 4.0  # the largest difference between two grades
+_BROKEN_LIST = 0.8  # the largest drop in one list's sDCG
+_TYPICAL_QUERY = 0.2  # a typical change in a query's sDCG
+_ENOUGH_CHANGES = 9.5  # once ten draws have changed, no allowance is made for unobserved queries
 
 
 @dataclass(frozen=True)
 class Noise:
-    """The sampling error of each query's value, where only some of its pairs or lists were seen."""
+    """The within-query sampling error of each query's value, when only some of its pairs or lists were observed."""
 
     variance: Floats
     third_moment: Floats
     df_term: Floats  # variance squared over its degrees of freedom, for Satterthwaite's formula
-    step: Floats  # the most weight that one swap has, or would have had if drawn
-    largest_error: Floats  # that any grades could give
-    list_step: Floats  # the weight of one list of control, and of treatment; 0 if it is fixed
+    step: Floats  # the largest inverse-probability weight of any of the query's swaps, drawn or not
+    largest_error: Floats  # an upper bound for the query's estimation error, whatever the grades are
+    list_step: Floats  # [arm, query]: the weight of one list; 0 if the arm is not personalised
 
     def plus(self, other: "Noise", factor: float) -> "Noise":
         return replace(
@@ -42,7 +42,7 @@ class Noise:
 
 @dataclass(frozen=True)
 class QueryError:
-    """What the errors of labels do to each query's value. See `label_error`."""
+    """The error that wrong labels cause in each query's value. See `label_error.py`."""
 
     variance: Floats
     systematic: Floats
@@ -63,20 +63,22 @@ class Measure:
 
 @dataclass(frozen=True)
 class Estimate:
+    """An estimated mean, with everything that its confidence interval needs."""
+
     value: float
-    se: float  # of sampling alone
+    se: float  # the standard error from sampling alone
     df: float
     skew: float  # third moment over variance
-    heaviest: float = 0.0  # the largest weight of a draw
-    changes: float = 0.0  # the weight of the draws that changed, in units of that draw
-    unseen_fall: float = 0.0  # what one swap or list that was not seen could take away
-    unseen_rise: float = 0.0
-    label_noise: float = 0.0  # the standard error from noisy labels of queries that count many times
+    heaviest: float = 0.0  # the largest weight of any one draw
+    changes: float = 0.0  # the effective number of draws that changed: their total weight over that largest one
+    unseen_fall: float = 0.0  # how much one unobserved swap or list could lower the mean
+    unseen_rise: float = 0.0  # and how much one could raise it
+    label_noise: float = 0.0  # the standard error from noise in the labels of queries that were drawn repeatedly
     systematic: float = 0.0  # the allowance for the judge's systematic error, as a half-width
     subsampling: float = 0.0  # the part of `se` that comes from seeing only some of the queries' pairs or lists
 
     def scaled(self, ratio: float) -> "Estimate":
-        """What to expect from `ratio` times as many draws, labels and lists. The labels' errors stay as they are."""
+        """The estimate expected from `ratio` times as many draws, labels and lists. Label errors do not shrink."""
         shrunk = {name: getattr(self, name) / ratio for name in ("skew", "heaviest", "unseen_fall", "unseen_rise")}
         shrunk |= {name: getattr(self, name) / math.sqrt(ratio) for name in ("se", "subsampling")}
         return replace(self, df=self.df * ratio, changes=self.changes * ratio, **shrunk)
@@ -105,12 +107,12 @@ class Estimate:
 
     @property
     def p_value(self) -> float:
-        """The two-sided t-test, with the labels taken as they stand."""
+        """The two-sided t-test, which takes the labels as exact."""
         return self._t_test(abs(self.value), self.se)
 
     @property
     def conservative_p_value(self) -> float:
-        """The smallest alpha whose `interval` leaves out zero."""
+        """The smallest alpha at which the confidence interval excludes zero."""
         distance = math.sqrt(max(self.value**2 - self.systematic**2, 0))
         variance = self._total_se**2 + max(-2 * self._total_skew * math.copysign(distance, self.value), 0)
         unseen = self._unseen(falling=self.value > 0)
@@ -125,6 +127,7 @@ class Estimate:
         return self.skew * (self.se / self._total_se) ** 2 if self.label_noise else self.skew
 
     def _unseen(self, falling: bool) -> float:
+        """For the rule of three: how much one unobserved event could lower or raise the mean."""
         query = _TYPICAL_QUERY * self.heaviest * (self.changes < _ENOUGH_CHANGES)
         return max(query, self.unseen_fall if falling else self.unseen_rise)
 
@@ -140,6 +143,7 @@ def mean(domain: Domain, measure: Measure) -> float:
 
 
 def estimate(domain: Domain, measure: Measure) -> Estimate:
+    """The weighted mean of `measure` over the domain, with its errors between queries and within them."""
     value, own, shares = mean(domain, measure), domain.queries, domain.shares
     rows = without_rounding(measure.value[own])[domain.member]
     variance, third_moment, df_term = _between_draws(domain, domain.weight * without_rounding(rows - value))
@@ -147,14 +151,14 @@ def estimate(domain: Domain, measure: Measure) -> Estimate:
     parts = {"heaviest": heaviest, "changes": float((domain.weight * domain.repeats) @ (rows != 0)) / heaviest}
 
     if error := measure.label_error:
-        parts["label_noise"] = math.sqrt(_not_averaged_out(domain, error.variance))
+        parts["label_noise"] = math.sqrt(_repeated_draw_variance(domain, error.variance))
         parts["systematic"] = float(shares @ error.systematic[own])
     if noise := measure.noise:
-        variance += _not_averaged_out(domain, noise.variance)
+        variance += _repeated_draw_variance(domain, noise.variance)
         third_moment += float((shares**3 - domain.by_query(domain.weight**3)) @ noise.third_moment[own])
         df_term += float(shares**4 @ noise.df_term[own])
         swap = unseen_swap(float((shares * noise.step[own]).max()), float(shares @ noise.largest_error[own]))
-        # A list that stands for one draw alone is no more than a draw of a query.
+        # A list that represents a single draw is already covered by the allowance for unobserved queries.
         lists = np.maximum(shares * noise.list_step[:, own] - domain.by_query(domain.weight**2) / shares, 0)
         control, treatment = (lists @ shares).tolist()
         parts["unseen_fall"] = max(swap, _BROKEN_LIST * treatment, _TYPICAL_QUERY * control)
@@ -168,19 +172,24 @@ def estimate(domain: Domain, measure: Measure) -> Estimate:
 
 
 def unseen_swap(step: float, largest_error: float = math.inf) -> float:
+    """How much one unobserved swap of weight `step` could move the mean. Three cannot exceed `largest_error`."""
     return min(_WORST_SWAP * step, largest_error / -math.log(ALPHA))
 
 
-def _not_averaged_out(domain: Domain, variances: Floats) -> float:
-    """All draws of one query share its error, but the variance between draws counts it as if each had its own."""
+def _repeated_draw_variance(domain: Domain, variances: Floats) -> float:
+    """The variance to add because all draws of one query share the same error.
+
+    The variance between draws treats their errors as independent, and so counts only part of it.
+    """
     counted = domain.by_query(domain.weight**2 * domain.stratum_unsampled[domain.stratum])
     return max(float((domain.shares**2 - counted) @ variances[domain.queries]), 0)
 
 
 def _between_draws(domain: Domain, contributions: Floats) -> tuple[float, float, float]:
+    """The stratified variance of the mean, its third moment, and the denominator of Satterthwaite's formula."""
     draws = domain.stratum_draws
     totals = domain.by_stratum(contributions)
-    # A stratum of one draw has no spread of its own, so it is measured from the overall mean.
+    # A stratum with one draw has no variance of its own, so its deviation is taken from the overall mean.
     centres = np.where(draws > 1, totals / draws, 0)
     centred = contributions - centres[domain.stratum]
     outside = draws - domain.by_stratum(np.ones_like(centred))
@@ -193,7 +202,7 @@ def _between_draws(domain: Domain, contributions: Floats) -> tuple[float, float,
 
 
 def _design_df(domain: Domain) -> float:
-    """Satterthwaite's degrees of freedom if all strata spread alike: a tiny stratum can look quiet by luck."""
+    """Satterthwaite's degrees of freedom under equal variances, since a tiny stratum's can be low by chance."""
     variances = domain.by_stratum(domain.weight**2)
     df = variances.sum() ** 2 / (variances**2 / np.maximum(domain.stratum_draws - 1, 1)).sum()
     return float(min(df, domain.repeats.sum() - 1))

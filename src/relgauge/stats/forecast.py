@@ -21,15 +21,15 @@ from relgauge.stats.metric import TOP_GRADE
 from relgauge.stats.rankings import Rankings
 
 AUDIT_LEVEL_SHARE = 0.1
-"""Of an audit's labels, for control's level. A budget spends less, but 100 labels must still measure it."""
+"""The share of an audit's labels that estimate control's mean sDCG. It exceeds a budget's, as audits are small."""
 
-# What is assumed until people's labels say otherwise. benchmarks/audit_verdicts.py checks these on public data.
+# Priors, used until there are human labels. benchmarks/audit_verdicts.py checks these on public data.
 _PRIOR_SLOPE, _MAX_PRIOR_CORRELATION = 0.5, 0.6
-_JUDGE_SDS, _PEOPLE_SDS = (0.3, 0.7), (0.9, 1.2)  # within queries, in grades: the second goes with the first
-_JUDGE_WEIGHT = 0.8  # of the judge's variance between queries, against that of a typical pair of rankers
-_LIST_VARIANCE = 0.3  # relative to a label's: in one query, the results that rose can all be better
+_JUDGE_SDS, _PEOPLE_SDS = (0.3, 0.7), (0.9, 1.2)  # within queries; people's is interpolated from the judge's
+_JUDGE_WEIGHT = 0.8  # the weight of the judge's variance between queries; the rest goes to a typical value
+_LIST_VARIANCE = 0.3  # as a share of a label's variance: an effect shared by all results that rose in a query
 _SKEW_WIDENING = 1.1  # skewed residuals widen the interval beyond the t interval
-_LEVEL_SD = 1.2  # in grades: the residual of a single result, which also holds its query's own offset
+_LEVEL_SD = 1.2  # the standard deviation of one result's residual, including its query's offset, in grades
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Spread:
     def of(
         cls, rankings: Rankings, grades: Floats, slope: float | None = None, residual_sd: float | None = None
     ) -> "Spread":
-        """`grades` are the judge's. A validation or an audit gives the other two."""
+        """`grades` are the judge's. `slope` and `residual_sd` come from a validation or an audit, if there is one."""
         known = ~np.isnan(grades)
         query, grades = rankings.pair_query[known], grades[known]
         deviations = grades - mean_by(query, grades, np.ones(len(grades)), rankings.queries)[query]
@@ -57,7 +57,7 @@ class Spread:
 
     @property
     def stretch(self) -> float:
-        """People's differences over the judge's."""
+        """The ratio of people's standard deviation to the judge's."""
         return self.people / self.judge if self.judge > ZERO else 0.0
 
 
@@ -65,7 +65,7 @@ class Spread:
 class Forecast:
     """An audit is approximated by drawing single pairs with probabilities in proportion to their weights."""
 
-    complete: Estimate  # if people labelled every pair that the judge did
+    complete: Estimate  # the estimate expected if people labelled every pair that the judge did
     weights: Floats  # of the pairs that moved, largest first
     residual_sd: float
     lift: float
@@ -115,7 +115,7 @@ class Forecast:
         return cls(complete, np.sort(weights[weights > 0])[::-1], spread.residual, lift, most)
 
     def half_width(self, labels: int, alpha: float) -> float:
-        """In sDCG."""
+        """The expected half-width of delta's confidence interval after this many human labels, in sDCG."""
         labels = min(labels, self.most_labels)
         sampled, variance, step = self._sampling(labels * (1 - AUDIT_LEVEL_SHARE))
         if labels < self.most_labels:
@@ -135,10 +135,10 @@ class Forecast:
         return labels if labels <= self.most_labels else None
 
     def _sampling(self, labels: float) -> tuple[float, float, float]:
-        """The labels that go to pairs drawn at random, the variance that they add, and the weight of one."""
+        """The number of labels left for randomly drawn pairs, the variance that they add, and the weight of one."""
         if labels >= len(self.weights):
             return 0.0, 0.0, 0.0
-        # The heaviest pairs are drawn for certain. The first that is not is where weight x labels left < weight left.
+        # The heaviest pairs have inclusion probability 1, until weight x remaining labels < remaining weight.
         tails, square_tails = self._tails
         places = range(math.ceil(labels) - 1)
         certain = bisect_left(places, True, key=lambda n: bool(self.weights[n] * (labels - n) < tails[n]))
@@ -147,6 +147,7 @@ class Forecast:
 
     @cached_property
     def _tails(self) -> tuple[Floats, Floats]:
+        """For each pair, the sum of its weight and all smaller ones, and the same for their squares."""
         return self.weights[::-1].cumsum()[::-1], (self.weights[::-1] ** 2).cumsum()[::-1]
 
 

@@ -1,7 +1,7 @@
 """The error of the labels themselves: noise in single labels, and a judge's systematic error.
 
-A confidence interval for sampling error alone says what the labels would show on more queries. With these two terms it
-says what people would conclude.
+A confidence interval for sampling error alone describes what the same labeller would find on more queries. These two
+terms widen it, so that its verdict is one that human raters would also reach.
 """
 
 from dataclasses import dataclass
@@ -13,9 +13,9 @@ from relgauge.stats.estimator import QueryError
 from relgauge.stats.rankings import Rankings
 
 DEFAULT_JUDGE_ERROR = 0.3
-"""G, in grades, for a judge that was not validated. benchmarks/verdicts.py calibrates it."""
+"""The systematic error (G in docs/statistics.md) of an unvalidated judge, in grades. See benchmarks/verdicts.py."""
 
-_PRIOR_VARIANCE, _PRIOR_LABELS = 1.0, 10  # what is assumed of a label's variance, and how many labels that is worth
+_PRIOR_VARIANCE, _PRIOR_LABELS = 1.0, 10  # the prior for a label's variance, and its weight in labels
 _SAFETY_FACTOR = 1.25
 
 
@@ -24,8 +24,8 @@ class LabelError:
     """Each field has a value for each pair of an experiment."""
 
     variance: Floats  # of its label, in squared grades
-    systematic: Floats  # G: how far the judge may be off between results that rose and results that fell
-    one_sided: Floats | None = None  # a further allowance where a judge's grade is set against people's
+    systematic: Floats  # G: the judge's possible bias between results that rose and results that fell
+    one_sided: Floats | None = None  # a further allowance where a judge's grade is compared with a human one
 
     def of_sum(self, rankings: Rankings, weights: Floats) -> QueryError:
         """The error of each query's weighted sum of grades, with `weights` such as `rankings.moves`."""
@@ -49,5 +49,5 @@ def cautious_variance(query: Indices, grades: Floats) -> float:
 
 
 def pooled_variance(squares: float, df: float) -> float:
-    """A variance from a sum of squares, shrunk towards a prior so that a few labels cannot claim a small one."""
+    """A variance from a sum of squares, shrunk towards a prior so that it is not too small by chance in few labels."""
     return (squares + _PRIOR_LABELS * _PRIOR_VARIANCE) / (df + _PRIOR_LABELS)

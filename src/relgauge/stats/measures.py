@@ -1,4 +1,4 @@
-"""From grades to each query's sDCG and change in sDCG, with bounds for what has no grade."""
+"""Each query's sDCG and change in sDCG, with lower and upper bounds where grades are missing."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -11,8 +11,8 @@ from relgauge.stats.estimator import Measure, Noise, QueryError
 from relgauge.stats.metric import LOWEST_GRADE, LOWEST_SDCG, TOP_GRADE
 from relgauge.stats.rankings import Rankings
 
-_FEWEST_FOR_A_LEVEL = 5
-_PRIOR_LISTS = 2  # how many lists' worth the other queries' spread counts for, beside a query's own
+_MIN_LEVEL_LABELS = 5  # sampled labels needed to estimate control's mean sDCG
+_PRIOR_LISTS = 2  # the weight, in lists, of the pooled variance when it is averaged with a query's own
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Measures:
     delta: Bounded
     level: Bounded  # control's sDCG
     ceiling: Measure  # control's sDCG if every result had the top grade
-    level_guessed: bool = False  # from too few labels, so that only its bounds mean much
+    level_guessed: bool = False  # too few labels were drawn to estimate `level`, so only its bounds are reliable
 
     def with_label_error(self, error: QueryError) -> "Measures":
         """The same measures, whose intervals for delta also allow for the labels' errors."""
@@ -40,14 +40,14 @@ class Measures:
 
 @dataclass(frozen=True)
 class ControlVariate:
-    """Grades that predict the wanted ones, known for the larger draw that the labelled one was made from."""
+    """Predicted grades that reduce the variance of a two-phase sample. They are known for its first phase, `draw`."""
 
     draw: Draw
     grades: Floats
 
 
 def measure_all(rankings: Rankings, shares: Floats, grades: Floats) -> Measures:
-    """Every pair was asked for. `grades` is NaN where none came."""
+    """The measures when a label was requested for every pair. `grades` is NaN for a pair that got none."""
 
     def total(weights: Floats) -> Callable[[Floats, Floats], Measure]:
         def measure(gaining: Floats, losing: Floats) -> Measure:
@@ -67,20 +67,22 @@ def measure_all(rankings: Rankings, shares: Floats, grades: Floats) -> Measures:
 
 
 def measure_draw(
-    rankings: Rankings, shares: Floats, draw: Draw, grades: Floats, guide: ControlVariate | None = None
+    rankings: Rankings, shares: Floats, draw: Draw, grades: Floats, predictor: ControlVariate | None = None
 ) -> Measures:
-    """Only the pairs of `draw` were asked for. An empty slot counts as `LOWEST_GRADE`, whatever `grades` holds."""
+    """The measures when only the pairs of `draw` were labelled. An empty slot counts as `LOWEST_GRADE`."""
     level = draw.swaps.level
     asked = np.zeros(rankings.pairs, bool)
     asked[draw.pairs()] = True
     centre = _centre(draw, rankings, shares, grades)
 
     def total(part: Mask) -> Callable[[Floats, Floats], Measure]:
-        return lambda gaining, losing: _horvitz_thompson(rankings, shares, draw, part, gaining, losing, centre, guide)
+        return lambda gaining, losing: _horvitz_thompson(
+            rankings, shares, draw, part, gaining, losing, centre, predictor
+        )
 
     measures = _bounded(rankings, grades, total(~level), total(level), asked)
     uncertain = level & ((draw.probability < 1) | ~draw.drawn)
-    if uncertain.any() and (uncertain & draw.drawn).sum() < _FEWEST_FOR_A_LEVEL:
+    if uncertain.any() and (uncertain & draw.drawn).sum() < _MIN_LEVEL_LABELS:
         return replace(measures, level=measure_all(rankings, shares, grades).level, level_guessed=True)
     return measures
 
@@ -102,7 +104,11 @@ def _bounded(
     level: Callable[[Floats, Floats], Measure],
     asked: Mask | bool = True,
 ) -> Measures:
-    """`delta` and `level` total the gains above the lowest grade, given the grades of pairs that rose and fell."""
+    """The measures with their worst-case and best-case bounds.
+
+    `delta` and `level` each sum the gains above the lowest grade. They take two arrays of grades: the first is used for
+    pairs with a positive weight, and the second for those with a negative one.
+    """
     imputed, missing = imputed_grades(rankings, grades), np.isnan(grades) & asked
     lowest, top = np.where(missing, LOWEST_GRADE, imputed), np.where(missing, TOP_GRADE, imputed)
 
@@ -123,9 +129,9 @@ def _bounded(
 
 
 def _centre(draw: Draw, rankings: Rankings, shares: Floats, grades: Floats) -> float:
-    """The mean grade. Every filled slot counts it for certain, so the sample only has to estimate deviations."""
+    """The mean grade. It is subtracted before weighting, so that the sample only has to estimate deviations from it."""
     rows = draw.drawn & draw.swaps.level & (draw.probability < 1)
-    if rows.sum() < _FEWEST_FOR_A_LEVEL:
+    if rows.sum() < _MIN_LEVEL_LABELS:
         return float(imputed_grades(rankings, grades).mean()) if len(grades) else 0.0
     swaps = draw.swaps[rows]
     weights = (shares / rankings.query_matches)[rankings.match_query[swaps.match]] * swaps.mass / draw.probability[rows]
@@ -140,19 +146,25 @@ def _horvitz_thompson(
     gaining: Floats,
     losing: Floats,
     centre: float,
-    guide: ControlVariate | None,
+    predictor: ControlVariate | None,
 ) -> Measure:
-    """The two-phase total of the swaps in `part`: the control variate's total, plus an estimate of the residuals'."""
+    """The Horvitz-Thompson total of the swaps in `part`.
+
+    With a control variate this is the two-phase difference estimator: the predicted total, plus an estimate of the
+    residuals' total.
+    """
     matches = len(rankings.match_query)
     swaps, drawn, probability = draw.swaps[part], draw.drawn[part], draw.probability[part]
-    reachable, first_probability = (guide.draw.drawn[part], guide.draw.probability[part]) if guide else (True, 1.0)
+    reachable, first_probability = (
+        (predictor.draw.drawn[part], predictor.draw.probability[part]) if predictor else (True, 1.0)
+    )
     values = sum_by(
         swaps.match, swaps.mass * swaps.differences(np.full(rankings.pairs, centre - LOWEST_GRADE)), matches
     )
     first_weight = swaps.mass / first_probability
     predicted = np.zeros(len(swaps))
-    if guide:
-        predicted = swaps.differences(guide.grades - centre) * reachable
+    if predictor:
+        predicted = swaps.differences(predictor.grades - centre) * reachable
         values += sum_by(swaps.match, first_weight * predicted, matches)
 
     seen = swaps[drawn]
@@ -183,7 +195,7 @@ def _horvitz_thompson(
 
 
 def average_matches(rankings: Rankings, shares: Floats, values: Floats, noise: Noise | None) -> Measure:
-    """Average each query's matches."""
+    """Each query's mean over its matches. With personalised arms, the variance between its lists joins the noise."""
     matches, query = rankings.query_matches, rankings.match_query
 
     def averaged(per_match: Floats, power: int = 1) -> Floats:
@@ -212,7 +224,7 @@ def average_matches(rankings: Rankings, shares: Floats, values: Floats, noise: N
     if df.any():
         weights = shares / matches
         pooled = max(float(weights @ squares / (weights @ (df * relative))), 0)
-    else:  # No query shows the spread of its lists, so all the spread between queries may be that.
+    else:  # No query has two matches, so all variance between queries is cautiously taken to be between lists.
         present = ~rankings.absent
         spread = np.var(value[present]) - noise.variance[present].mean() if present.any() else 0
         pooled = max(spread, 0) / relative.mean()

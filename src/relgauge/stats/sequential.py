@@ -12,13 +12,14 @@ from relgauge.stats.effect import Effect
 
 _FIRST_LOOK = 150
 _GROWTH = 1.4
-_EARLY_SHARE = (
-    0.2  # of alpha. The last look keeps the rest, so its interval is only 5% wider than that of a single look
-)
+# The share of alpha for all early looks. The last look's interval is then only 5% wider than a fixed-size test's.
+_EARLY_SHARE = 0.2
 
 
 @dataclass(frozen=True)
 class Look:
+    """An interim or final analysis: the number of labels at which it is made, and its part of alpha."""
+
     labels: int
     alpha: float
 
@@ -32,23 +33,27 @@ def plan_looks(most_labels: int, alpha: float, first: int = _FIRST_LOOK) -> list
 
 @dataclass(frozen=True)
 class Outlook:
-    """How far the two ends of delta's interval could move if every pair were labelled."""
+    """What labelling every pair could still show, for futility stopping."""
 
-    highest_low: float
-    lowest_high: float
-    lowest_delta: float
+    highest_low: float  # the highest that the lower end of delta's confidence interval could become
+    lowest_high: float  # the lowest that its upper end could become
+    lowest_delta: float  # the lowest that delta itself could become
 
     @classmethod
     def of(cls, found: Effect, alpha: float) -> "Outlook":
         estimate = found.estimate
-        # The range of the full run's delta, and the part of its half-width that no further label removes.
+        # A confidence interval for the delta of all pairs, and the half-width that more labels cannot remove.
         low, high = replace(estimate, se=estimate.subsampling, label_noise=0.0, systematic=0.0).interval(alpha)
         floor = math.hypot(1.96 * estimate.label_noise, estimate.systematic)
         return cls(high - floor, low + floor, low)
 
 
 def can_stop(overall: Effect, segments: Iterable[Effect], margin: float, alpha: float) -> bool:
-    """The verdict is settled. Unless it is `harmed`, each segment is harmed beyond doubt or could not turn out so."""
+    """Whether labelling can stop.
+
+    The overall verdict must be settled. Unless it is `harmed`, each segment must also be either clearly harmed, or
+    unable to turn out harmed with more labels.
+    """
     if not is_settled(overall, margin, alpha):
         return False
     segments = [] if overall.verdict(margin) == "harmed" else list(segments)
@@ -60,7 +65,7 @@ def can_stop(overall: Effect, segments: Iterable[Effect], margin: float, alpha: 
 
 
 def is_settled(found: Effect, margin: float, alpha: float) -> bool:
-    """Whether more labels would be wasted: they could not change the verdict in a way that matters."""
+    """Whether more labels could not change the verdict in a way that matters."""
     outlook, verdict = Outlook.of(found, alpha), found.verdict(margin)
     could_pass = outlook.highest_low > -margin * found.control
     if verdict == "no_harm":  # It could still become `improved`, unless any gain is within the margin.
