@@ -37,7 +37,7 @@ def test_small_calls_read_the_catalogue_once_load_the_judge_once_and_print_nothi
 def test_advice_is_given_once_and_only_for_a_slow_call(monkeypatch, capsys, rate_is_stored, limit, times):
     items = titled(120)
     monkeypatch.setattr(labeller, "SLOW_SECONDS", limit)
-    monkeypatch.setattr(labeller, "_SECONDS_FOR_A_RATE", 1e9 if rate_is_stored else 0)
+    monkeypatch.setattr(labeller, "_MIN_TIMED_SECONDS", 1e9 if rate_is_stored else 0)
     if rate_is_stored:
         relgauge.label(pairs_of(items, "bag"), items=items, judge=Toy().spec())
     with JudgeOptions().open(Toy().spec(), items) as opened:

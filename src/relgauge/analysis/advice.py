@@ -20,9 +20,9 @@ from relgauge.stats.estimator import Estimate
 from relgauge.stats.forecast import labels_needed
 
 _HEADROOM = 1.4  # an interval this much narrower than the distance to a verdict reaches it about 80% of the time
-_MOST_QUERIES = 100  # times the run's; beyond that, another step is better
+_MOST_QUERIES = 100  # suggest at most this multiple of the run's queries
 _VALIDATION_LABELS = 500
-_VALIDATED_JUDGE_ERROR = 0.15  # what a validation finds of a good judge
+_VALIDATED_JUDGE_ERROR = 0.15  # the systematic error that a validation typically measures for a good judge
 _CAUSES = {
     "unmeasured": "missing labels and absent queries",
     "budget": "labelling only a sample of the pairs",
@@ -51,8 +51,9 @@ def _leaning(result: Comparison) -> str:
     who = "The labels lean" if result.label_error and result.label_error.source == "people" else "The judge leans"
     lift = result.uncorrected.lift
     way = f"towards {'a gain' if lift > 0 else 'a drop'} ({percent(lift, signed=True)})" if lift else "neither way"
-    drop = f"a drop of more than {percent(-result.lift_low)} is" if result.lift_low > -0.8 else "no drop is"
-    return f"{who} {way}, and {drop} ruled out."
+    if result.lift_low <= -0.8:
+        return f"{who} {way}, and even a very large drop cannot be ruled out."
+    return f"{who} {way}, and a drop of more than {percent(-result.lift_low)} is ruled out."
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ class _Planner:
     def cheapest_step(self) -> _Step:
         """Machine time is cheaper than people's, and a validation is cheaper than a large audit."""
         if self.cause() == "unmeasured" or self._half_width(self.found.estimate) < self._distance:
-            return self._measure()
+            return self._fill_missing_data()
         if step := self._larger_budget() or self._more_queries():
             return step
         audit = self._audit()
@@ -86,7 +87,7 @@ class _Planner:
             return audit
         return self._validation() or audit or self._last_resort()
 
-    def _measure(self) -> _Step:
+    def _fill_missing_data(self) -> _Step:
         result, options = self.result, self.command.options
         if result.coverage.absent_queries and result.coverage.absent == "bound":
             return _Step(
@@ -120,8 +121,8 @@ class _Planner:
             share_left = 1 - labels / result.pairs_moved
             return self._half_width(replace(more, se=math.sqrt(between_queries + share_left * more.subsampling**2)))
 
-        labels = self._fewest(half_width, 2 * result.labels_used + 1, result.pairs_moved)
-        # A small budget says too little about the variance between queries to rule out that all labels would settle it.
+        labels = self._smallest_size(half_width, 2 * result.labels_used + 1, result.pairs_moved)
+        # A small budget estimates the variance between queries poorly, so labelling every pair may still settle it.
         floor = math.hypot(1.96 * estimate.label_noise, estimate.systematic)
         if labels is None and (self.cause() != "budget" or floor >= self._distance + 1.96 * estimate.subsampling):
             return None
@@ -134,7 +135,7 @@ class _Planner:
         if self.result.weighting == "log" or not (draws := self._draws_for(self.found.estimate, _MOST_QUERIES)):
             return None
         sentence = f"About {draws:,} queries, in place of {self.result.draws:,}, should settle it. For their cost:"
-        return _Step("queries", draws, sentence, self._on_the_run("power", size=draws))
+        return _Step("queries", draws, sentence, self._commands_for_saved_run("power", size=draws))
 
     def _audit(self) -> _Step | None:
         graded, validation = self.graded, self.errors.validation
@@ -148,7 +149,7 @@ class _Planner:
             if labels := labels_needed(*run, half_width, self._alpha, **known):
                 size = rounded_up(labels)
                 sentence = f"An audit, in which people label about {size:,} pairs, {verb} settle it:"
-                return _Step("audit", size, sentence, self._on_the_run("audit", size=size))
+                return _Step("audit", size, sentence, self._commands_for_saved_run("audit", size=size))
         return None
 
     def _validation(self) -> _Step | None:
@@ -170,7 +171,7 @@ class _Planner:
         return _Step("validation", _VALIDATION_LABELS, sentence, [validate, again])
 
     def _last_resort(self) -> _Step:
-        """Neither step is enough alone, or the effect is so near the margin that it takes very many queries."""
+        """The advice when no single step is enough, or the effect is so near the margin that it takes many queries."""
         estimate, result = self.found.estimate, self.result
         if result.weighting == "log" and not self._by_model:
             sentence = "Have several people label the most frequent queries: their mean label has less noise."
@@ -178,7 +179,7 @@ class _Planner:
         draws = self._draws_for(replace(estimate, systematic=0.0, label_noise=0.0), 10**6)
         many = f"about {draws:,} queries" if draws and result.weighting != "log" else "more queries"
         if not self._by_model:
-            commands = self._on_the_run("power", size=draws) if draws else []
+            commands = self._commands_for_saved_run("power", size=draws) if draws else []
             return _Step(
                 "queries",
                 draws,
@@ -186,14 +187,14 @@ class _Planner:
                 commands,
             )
         sentence = f"It would take {many} and an audit to settle it. For what an audit of this run would give:"
-        return _Step("queries_and_audit", draws, sentence, self._on_the_run("audit"))
+        return _Step("queries_and_audit", draws, sentence, self._commands_for_saved_run("audit"))
 
     def _draws_for(self, estimate: Estimate, most: int) -> int | None:
         now = self.result.draws
-        draws = self._fewest(lambda draws: self._half_width(estimate.scaled(draws / now)), now + 1, most * now)
+        draws = self._smallest_size(lambda draws: self._half_width(estimate.scaled(draws / now)), now + 1, most * now)
         return draws and rounded_up(draws)
 
-    def _fewest(self, half_width: Callable[[int], float], least: int, most: int) -> int | None:
+    def _smallest_size(self, half_width: Callable[[int], float], least: int, most: int) -> int | None:
         """The smallest size at which the interval is narrow enough."""
         wanted = self._distance / _HEADROOM
         size = least + bisect_left(range(least, most + 1), True, key=lambda size: half_width(size) <= wanted)
@@ -206,7 +207,7 @@ class _Planner:
     def _with_budget(self, labels: int) -> CommandLine:
         return self.command.with_options(budget=labels, mde=None, until=None)
 
-    def _on_the_run(self, name: str, **options: Any) -> list[CommandLine]:
+    def _commands_for_saved_run(self, name: str, **options: Any) -> list[CommandLine]:
         """A command that reads the run's folder, after one that writes the folder if this run kept none."""
         if self.result.out:
             return [self.command.another(name, self.result.out, **options)]

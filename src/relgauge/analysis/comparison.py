@@ -50,7 +50,7 @@ def analyse(
 
 
 def _with_changes(result: Comparison, treatment: Treatment, metrics: MeasuredMetrics) -> Comparison:
-    """Adds what is reported beside the verdict, and has no say in it."""
+    """Add wins and losses, list overlap and --metrics. None of them affects the verdict."""
     overlap, overlap_by_query = measure_overlap(treatment.experiment)
     return replace(
         result,
@@ -69,17 +69,17 @@ def _analyse_one(
     graded, labels, experiment = labelled.graded, labelled.labels, labelled.graded.experiment
     evidence = Evidence(experiment, graded.rankings, graded.measures, graded.draw, labelled.alpha / settings.alpha)
     found = evidence.effect(settings.alpha)
-    plain = _as_they_stand(labelled, found, source)
+    uncorrected = _uncorrected_effect(labelled, found, source)
     figures = evidence.figures(settings.margin, settings.alpha, has_level=labels.height > 0 or not len(graded.grades))
     validation = source.validation
     result = Comparison(
-        **figures | {"se": plain.se, "p_value": plain.p_value},
+        **figures | {"se": uncorrected.se, "p_value": uncorrected.p_value},
         control_name=treatment.control_name,
         name=treatment.name,
         whose="labels" if source.labeller is None and source.options.judged is None else "judge",
         uncorrected=JudgesAnswer(
-            *(plain.delta, plain.ci_low, plain.ci_high, plain.lift),
-            *(plain.verdict(settings.margin), plain.lift_low, plain.lift_high),
+            *(uncorrected.delta, uncorrected.ci_low, uncorrected.ci_high, uncorrected.lift),
+            *(uncorrected.verdict(settings.margin), uncorrected.lift_low, uncorrected.lift_high),
         ),
         label_error=_allowance(labelled, found, source),
         labels_used=labels["label"].count(),
@@ -110,8 +110,8 @@ def _analyse_one(
     return result
 
 
-def _as_they_stand(labelled: Labelled, found: Effect, source: LabelSource) -> Effect:
-    """The paper's test. Where a judge fills in for people, its grades keep their offset: raw ones would mislead."""
+def _uncorrected_effect(labelled: Labelled, found: Effect, source: LabelSource) -> Effect:
+    """The effect with the labels taken as exact. In a mixed run the judge's grades stay calibrated to people's."""
     graded = labelled.graded
     grades = graded.grades if source.kind == "mixed" else labelled.raw_grades
     if graded.label_error is None and grades is graded.grades:
@@ -140,19 +140,20 @@ def _allowance(labelled: Labelled, found: Effect, source: LabelSource) -> ErrorA
 def _labels_for_users(labelled: Labelled, source: LabelSource) -> pl.DataFrame:
     labels = labelled.labels
     if source.kind == "mixed" and labels.height:
-        # Read back, this table has no pairs to calibrate on, so its scores already hold the judge's offset.
+        # Write calibrated scores: when this table is read back, it has no pair with both labels to calibrate on.
         labels = labels.with_columns(score="grade")
     return label_table(labelled.graded.experiment.named_pairs(indices(labels["pair"])), labels)
 
 
 def _withheld_if_unreliable(result: Comparison, source: LabelSource) -> Comparison:
+    """Make the verdict inconclusive if these labels could not have detected harm."""
     reason, validation = result.unreliable, source.validation
     if source.kind == "people" and result.pairs_moved and result.verdict == "no_harm" and source.is_constant:
         reason = "Every label in the table is the same, so no harm could have shown."
     elif not (result.pairs_moved or result.sight):
-        return replace(result, unreliable=None)  # The same lists do no harm, whatever the judge is worth.
-    # With no slope to scale it by, an unfit judge's finding of harm is worth no more than its pass.
-    worthless = validation is not None and validation.fitness == "not_fit" and validation.slope is None
-    if reason and (worthless or result.verdict != "harmed"):
+        return replace(result, unreliable=None)  # Identical lists do no harm, however poor the judge is.
+    # If a judge failed its validation and no slope was measured, even its verdict of harm is not trusted.
+    distrust_harm = validation is not None and validation.fitness == "not_fit" and validation.slope is None
+    if reason and (distrust_harm or result.verdict != "harmed"):
         return replace(result, verdict="inconclusive", unreliable=reason, withheld=reason)
     return result

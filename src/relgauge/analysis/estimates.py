@@ -24,6 +24,8 @@ _INTERVALS = ("delta", "ci_low", "ci_high", "lift", "lift_low", "lift_high")
 
 @dataclass(frozen=True)
 class Evidence:
+    """An experiment's per-query measures, from which its overall effect and each segment's are estimated."""
+
     experiment: Experiment
     rankings: Rankings
     measures: Measures
@@ -58,7 +60,7 @@ class Evidence:
         }
 
     def _observations(self) -> int:
-        """The smallest of the numbers of draws, an arm's lists and labelled swaps."""
+        """The n of the rule of three: the smallest of the numbers of draws, an arm's lists and labelled swaps."""
         counts = [self.experiment.design.repeats.sum()]
         if self.rankings.lists is not None:
             counts += filter(None, self.rankings.lists.sum(axis=1))
@@ -94,7 +96,7 @@ class Evidence:
 
 
 def finish[AnyComparison: Comparison](results: list[AnyComparison]) -> list[AnyComparison]:
-    """Benjamini-Hochberg over every segment of every treatment, then whether each passes, and its words."""
+    """Complete the results: Benjamini-Hochberg q-values over all their segments, `passed`, the headline and notes."""
     p_values = np.array([segment.p_value for result in results for segment in result.segments])
     q_values = iter(benjamini_hochberg(p_values).tolist())
     finished = []
@@ -118,7 +120,7 @@ def count_gaps(experiment: Experiment, labels: pl.DataFrame, unlabelled: str) ->
 
 
 def per_query_table(graded: Graded) -> pl.DataFrame:
-    """Each query's scores where every label that they need is known, and the bounds of its change in any case."""
+    """Each query's scores, which are null if they need a missing label, and bounds for its change."""
     # A budget's measures are estimates. Here a pair that it did not draw is simply unknown.
     whole = graded if graded.draw is None else replace(graded, draw=None, label_error=None)
     experiment, grades, rankings, measures = whole.experiment, whole.grades, whole.rankings, whole.measures

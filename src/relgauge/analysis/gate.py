@@ -12,6 +12,6 @@ def check_gate_options(gate: bool, fail_on: str | None) -> None:
 
 
 def enforce_gate(result: Comparison | Comparisons, gate: bool, fail_on: str | None) -> None:
-    """`gate` needs evidence of no harm. `fail_on` stops only on evidence of harm."""
+    """`gate` fails unless there is evidence of no harm. `fail_on` fails only on evidence of harm."""
     if (gate and not result.passed) or (fail_on and result.fails_on_harm):
         raise GateFailed(result)

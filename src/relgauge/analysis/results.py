@@ -48,7 +48,7 @@ class Heaviest:
 
     query: str
     traffic_share: float
-    change_share: float  # of the sum of all queries' weighted changes, whatever their sign
+    change_share: float  # its share of the sum of all queries' absolute weighted changes
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Interval:
 
 @dataclass(frozen=True)
 class JudgesAnswer(Interval):
-    """The result with the labels taken as exact, as in the paper's test."""
+    """The result with the labels taken as exact. In a `Correction`, it is the run's result before the audit."""
 
     lift: float | None
     verdict: Verdict
@@ -82,15 +82,15 @@ class ErrorAllowance:
     """What the confidence interval allows for the labels being wrong."""
 
     source: Literal["people", "model", "mixed"]  # whose the labels were taken to be
-    judge_error: float  # G, in grades
+    judge_error: float  # the systematic error that is allowed for (G in docs/statistics.md), in grades
     basis: Literal["default", "validation", "option"]  # where G came from
     systematic: float  # the half-width that G adds in quadrature, in sDCG
     noise_sd: float | None  # of one label, in grades; None where every query counts once
     noise_se: float  # the standard error that this noise adds, in sDCG
-    slope: float  # by which the judge's differences were multiplied
+    slope: float  # the calibration factor on the judge's differences
     offset: float | None  # people's mean grade minus the judge's, where the judge fills in for people
     calibration_pairs: int  # the pairs that both labelled
-    judge_labels: int  # the labels that count and are a model's
+    judge_labels: int  # how many of the labels used are a model's
 
 
 @dataclass(frozen=True)
@@ -106,20 +106,20 @@ class Advice:
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Comparison(Result):
-    """Point estimates are for the queries that both arms have. Intervals also cover all that is unmeasured."""
+    """Point estimates use the queries that both arms have. Intervals also allow for absent queries and labels."""
 
     name: str  # the treatment's
     control_name: str = "control"
     verdict: Verdict
-    passed: bool = False  # what --gate asks
-    whose: str  # judge, labels or people
+    passed: bool = False  # whether it passes --gate
+    whose: str  # who graded: "judge", "labels" (only --labels) or "people" (in a correction)
     headline: str = ""
     control: float | None  # None where no list changed, so that no label was needed
     treatment: float | None
-    level_guessed: bool  # a small budget left too few labels to measure control
+    level_guessed: bool  # a small budget left too few labels to estimate control's mean sDCG
     level_estimated: bool  # control comes from a sample of its pairs, or some labels are missing
     delta: float
-    se: float | None  # with p_value: the paired test of the labels as they stand
+    se: float | None  # this and p_value are from the paired test, which takes the labels as exact
     ci_low: float
     ci_high: float
     measured_low: float  # the interval with no allowance for missing labels and absent queries
@@ -138,7 +138,7 @@ class Comparison(Result):
     weighting: str
     queries: int
     draws: int
-    observations: int  # harm rarer than 3 in this many can be missed
+    observations: int  # the n of the rule of three: harm to fewer than 3 in n searches can be missed
     pairs: int
     pairs_moved: int
     labels_used: int
@@ -148,9 +148,9 @@ class Comparison(Result):
     judge: str
     use: str
     validation: Validated | None = None
-    sight: BlindnessCheck | None = None
-    unreliable: str | None = None  # why these labels can pass nothing: a blind or unfit judge
-    withheld: str | None = None  # that reason again, if the verdict is inconclusive
+    sight: BlindnessCheck | None = None  # whether the judge grades results lower under an unrelated query
+    unreliable: str | None = None  # why no change can pass: the judge is blind, or failed its validation
+    withheld: str | None = None  # the same reason, if it made the verdict inconclusive
     outcomes: Outcomes | None = None  # wins, ties and losses. A correction has too few labels for them
     overlap: Overlap | None = None  # None if no query is in both arms
     metrics: list[MetricChange] = field(default_factory=list)  # those of --metrics
@@ -168,7 +168,7 @@ class Comparison(Result):
 
     @property
     def fails_on_harm(self) -> bool:
-        """What `--fail-on harmed` asks. A blind or unfit judge fails it too, since it could miss any harm."""
+        """Whether it fails `--fail-on harmed`. A blind or unfit judge does too, since it could miss any harm."""
         return self.verdict == "harmed" or any(segment.harmed for segment in self.segments) or bool(self.unreliable)
 
 
@@ -207,12 +207,12 @@ class Comparisons(Result):
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Correction(Comparison):
-    """What people would have said. `labels_used` counts the judge's labels, and `human_labels` theirs."""
+    """A comparison corrected by an audit. `labels_used` counts the judge's labels, and `human_labels` people's."""
 
     bias: Interval  # the judge's delta minus people's
     trust: float  # the multiple of the judge's differences that was used
     human_labels: int
-    human_labels_waiting: int  # for pairs beyond a gap in the order, which count once it is filled
+    human_labels_waiting: int  # labels that will count once the unanswered pairs before them are answered
     audit_size: int
     noise_sd: float | None = None  # of one of people's labels, in grades; None where no allowance is made for it
     uncleared: list[str] = field(default_factory=list)  # harm that the run found and people have not ruled out

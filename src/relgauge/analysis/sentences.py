@@ -141,7 +141,8 @@ def _weighting(result: Comparison) -> Iterator[str]:
 
 
 def on_the_judge(result: Comparison) -> Iterator[str]:
-    if isinstance(result, Correction) and result.human_labels_waiting > 1:  # the last of an audit may be half a swap
+    # One label may always be waiting, since an audit can end after the first pair of a swap.
+    if isinstance(result, Correction) and result.human_labels_waiting > 1:
         yield f"{result.human_labels_waiting:,} more human labels will count once the gaps before them are filled."
     if result.unreliable and not result.withheld:
         yield f"{result.unreliable} It could not have passed this experiment."

@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 def ahead[Task, Outcome](
     work: Callable[[Task], Outcome], tasks: Iterable[Task], *, threads: int, distance: int
 ) -> Generator[Outcome, None, None]:
-    """`map` on threads, in order. At most `distance` results wait in memory. Closing it cancels the pending tasks."""
+    """An ordered `map` on threads that prefetches at most `distance` results. Closing it cancels pending tasks."""
     pool = ThreadPoolExecutor(threads)
     pending: deque[Future[Outcome]] = deque()
     try:

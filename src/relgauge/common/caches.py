@@ -12,13 +12,13 @@ from relgauge.common.errors import InputError
 from relgauge.common.files import home
 
 LIMIT = "RELGAUGE_CACHE_GB"
-FEATURES_SHARE = 0.1  # of the limit; the folders share the rest
+FEATURES_SHARE = 0.1  # the feature cache's share of the size limit; the folders share the rest
 FOLDERS = {"images": "images-v1", "shown": "shown", "collect": "collect", "model notes": "models-v1"}
-_IN_USE_SECONDS = 86_400  # a run may have checked such an image and not yet judged it, or may resume such a `collect`
+_IN_USE_SECONDS = 86_400  # a file used this recently may still be needed by a running job or an unfinished `collect`
 _TRIM_SECONDS = 3600
 _LAST_TRIM = "trimmed"
 # RELGAUGE_HOME may hold a user's own files, even in folders of these names. Only names that are hashes are ours.
-_OURS = re.compile(r"(\.[0-9a-f]{8}\.)?([0-9a-f]{64}|[0-9a-f]{32}\.jsonl|[0-9a-f]{12}\.png)")
+_CACHE_FILE_NAME = re.compile(r"(\.[0-9a-f]{8}\.)?([0-9a-f]{64}|[0-9a-f]{32}\.jsonl|[0-9a-f]{12}\.png)")
 
 
 class CachedFile(NamedTuple):
@@ -38,7 +38,7 @@ def limit_bytes() -> float:
 def cached(kind: str) -> list[CachedFile]:
     files = []
     for folder, _, names in os.walk(home() / FOLDERS[kind]):
-        for name in filter(_OURS.fullmatch, names):
+        for name in filter(_CACHE_FILE_NAME.fullmatch, names):
             with suppress(FileNotFoundError):  # another run is trimming too
                 status = os.stat(path := f"{folder}/{name}")  # noqa: PTH116 (there may be a million)
                 files.append(CachedFile(status.st_mtime, status.st_size, path))

@@ -19,7 +19,7 @@ class Database:
 
     def __init__(self, file: str, schema: str) -> None:
         self._path = home() / file
-        with self._clear_errors():
+        with self._as_input_errors():
             # A judge may be loaded on one thread and used on another, though never on two at once.
             self._db = sqlite3.connect(
                 self._path, timeout=_WAIT_SECONDS, isolation_level="IMMEDIATE", check_same_thread=False
@@ -48,7 +48,7 @@ class Database:
         self._db.execute("PRAGMA synchronous = NORMAL")
 
     def _read(self, statement: str, *values: object) -> list[Any]:
-        with self._clear_errors():
+        with self._as_input_errors():
             return self._db.execute(statement, values).fetchall()
 
     def _read_many(self, statement: str, keys: Sequence[bytes], *values: object) -> Iterator[Any]:
@@ -57,11 +57,11 @@ class Database:
             yield from self._read(f"{statement} IN ({','.join('?' * len(some))})", *values, *some)
 
     def _write(self, statement: str, rows: Iterable[Sequence[object]]) -> int:
-        with self._clear_errors(), self._db:
+        with self._as_input_errors(), self._db:
             return self._db.executemany(statement, rows).rowcount
 
     @contextmanager
-    def _clear_errors(self) -> Iterator[None]:
+    def _as_input_errors(self) -> Iterator[None]:
         try:
             yield
         except sqlite3.OperationalError as error:

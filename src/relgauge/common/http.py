@@ -105,7 +105,7 @@ class RetryPolicy:
 
         return tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(TransientError),
-            stop=lambda _: not retry or self._is_down(began, errors) or self._is_hopeless(began, errors),
+            stop=lambda _: not retry or self._is_down(began, errors) or self._is_out_of_tries(began, errors),
             wait=tenacity.wait_exponential(FIRST_PAUSE, LONGEST_PAUSE) + tenacity.wait_random(0, FIRST_PAUSE),
             sleep=tenacity.sleep_using_event(stop),
             before_sleep=lambda _: self._announce_wait(began, errors[-1]),
@@ -117,8 +117,8 @@ class RetryPolicy:
         never_reached = not self._reached and len(errors) >= FEW_TRIES
         return never_reached or time.monotonic() - max(began, self._last_answer) >= self._patience
 
-    def _is_hopeless(self, began: float, errors: list[TransientError]) -> bool:
-        if errors[-1].rate_limited:  # its turn will come, as long as other requests are being answered
+    def _is_out_of_tries(self, began: float, errors: list[TransientError]) -> bool:
+        if errors[-1].rate_limited:  # keep retrying a 429 for as long as other requests succeed
             return False
         if errors[-1].busy:
             return time.monotonic() - began >= self._patience

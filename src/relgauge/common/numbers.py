@@ -1,4 +1,4 @@
-"""Figures as people read them."""
+"""Formats numbers for people to read."""
 
 import math
 
@@ -14,7 +14,7 @@ def percent(share: float | None, *, signed: bool = False) -> str:
 
 
 def lift_range(low: float | None, high: float | None) -> str:
-    """A stored run may have an end that is not bounded."""
+    """A confidence interval for a lift. None is an unbounded end, which a stored run may have."""
     ends = (
         "-100%" if low is None else percent(low, signed=True),
         "any gain" if high is None else percent(high, signed=True),
@@ -43,6 +43,6 @@ def counted(number: int, noun: str, plural: str | None = None) -> str:
 
 
 def rounded_up(number: int) -> int:
-    """To two significant digits, for a forecast."""
+    """Round up to two significant digits, for a forecast."""
     step = 10 ** max(len(str(number)) - 2, 0)
     return -(-number // step) * step

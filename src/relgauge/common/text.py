@@ -1,4 +1,4 @@
-"""Text for the terminal."""
+"""Text for the terminal: messages, notices about the inputs, paragraphs and tables."""
 
 import re
 import sys
@@ -21,7 +21,7 @@ def printable(text: str) -> str:
 
 
 def tell(message: str) -> None:
-    """Progress goes to standard error, so that standard output holds the result alone."""
+    """Print a message to standard error, so that standard output holds only the result."""
     bars = getattr(sys.modules.get("tqdm"), "tqdm", None)  # A progress bar may be showing, and this writes above it.
     (bars.write if bars else print)(printable(message), file=sys.stderr)
     sys.stderr.flush()
@@ -59,7 +59,7 @@ def paragraph(text: str, bullet: str = "") -> str:
 
 
 def table(rows: Sequence[Sequence[str]], *, left: int = 1) -> str:
-    """Columns after the first `left` are set to the right."""
+    """A plain-text table. The first `left` columns are left-aligned, and the others right-aligned."""
     cells = [[printable(cell).replace("\n", " ") for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     aligned = (

@@ -17,7 +17,7 @@ from relgauge.images.versions import ImageVersion, ImageVersions
 from relgauge.tables.hashing import hashed
 
 _AT_ONCE = 20_000
-_SAVE_EVERY = 200  # versions, so that a killed run keeps its downloads
+_SAVE_EVERY = 200  # image versions between saves, so that a killed run keeps its downloads
 _HOST_PROBES = 16
 
 

@@ -41,7 +41,7 @@ class ImageForbidden(ImageProblem):
 class Unreachable(ImageProblem):
     """The host failed to answer after several tries. A later run may succeed."""
 
-    SUFFIX = " (an outage, perhaps)"  # a table of labels keeps only a problem's text
+    SUFFIX = " (an outage, perhaps)"  # identifies this error in a table of labels, which keeps only the message
 
     def __str__(self) -> str:
         return super().__str__() + self.SUFFIX
@@ -145,7 +145,7 @@ class Fetcher:
             with self._connect().stream("GET", address, headers=headers) as response:
                 if not response.has_redirect_location:
                     download = _read(response, stamp)
-                    # A stamp describes one address, and a redirect may lead to another next time.
+                    # An ETag or date holds for one URL only, and the redirect may lead elsewhere next time.
                     return download if address == first else Download(download.data, None)
                 address, stamp = address.join(response.headers["location"]), None
         raise ImageProblem("the image's address redirects without end")
@@ -180,7 +180,7 @@ def _read(response: "httpx.Response", stamp: str | None) -> Download:
     if status in (404, 410):
         raise ImageGone(why)
     if error := transient_error(response, why):
-        error.busy = False  # one image is worth a few tries, not a wait for the whole outage
+        error.busy = False  # retry an image a few times, but do not wait out an outage for it
         raise error
     if status in (401, 403):
         raise (ImageForbidden if status == 403 else ImageProblem)(f"{why}: it may want --headers")
@@ -206,5 +206,5 @@ def _stamp(headers: "httpx.Headers") -> str | None:
         age = parsedate_to_datetime(headers["date"]) - parsedate_to_datetime(headers["last-modified"])
     except (KeyError, TypeError, ValueError):
         return None
-    # Dates count whole seconds, so a second edit of a fresh file could keep its date.
+    # Last-Modified has whole seconds, so it could miss a second edit of a file that just changed.
     return f"If-Modified-Since: {headers['last-modified']}" if age.total_seconds() > 2 else None

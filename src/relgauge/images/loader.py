@@ -19,7 +19,7 @@ from relgauge.images.versions import ImageVersion
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-DECODING = 1  # part of every label's key: raise it when `decoding.decode` gives other pixels
+DECODING = 1  # part of every label's key: increase it when the pixels from `decoding.decode` change
 _FRESH_FILE_NANOSECONDS = 3 * 10**9
 _CHANGED = "the image changed during the run"
 
@@ -124,7 +124,7 @@ def _data_url_bytes(reference: str) -> bytes:
 
 
 def file_stamp(path: str) -> str | None:
-    """A text that changes whenever the file does, or None if the file is too fresh for that."""
+    """A string that changes whenever the file does. None if it was modified too recently to rely on its times."""
     try:
         status = os.stat(path)  # noqa: PTH116 (there may be a million)
     except (OSError, ValueError) as error:

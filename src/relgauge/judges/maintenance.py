@@ -103,7 +103,7 @@ class StoreMaintenance(StoreFile):
             self.shrink()
 
     def merge(self, other: Path) -> int:
-        """Add another store's labels, and return how many were new. Ours win, so that no past result changes."""
+        """Add another store's labels, and return how many were new. Existing labels stay, so past results hold."""
         file = other / STORE_FILE if other.is_dir() else other
         if not file.is_file() or file.samefile(self._path):
             raise InputError(f"{other} is not another RELGAUGE_HOME, nor the {STORE_FILE} of one")

@@ -1,4 +1,4 @@
-"""Which pairs get a label: all of them, what a budget pays for, what an MDE needs, or what settles the verdict."""
+"""Chooses the pairs to label: all of them, or a sample whose size --budget, --mde or --until verdict sets."""
 
 import math
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ from relgauge.stats.swaps import find_swaps
 
 PILOT_LABELS = 400
 _LEAST_GROWTH, _MOST_GROWTH = 1.15, 4.0
-_NEAR_ENOUGH = 1.1  # times the smallest MDE that labelling every pair could give
+_NEAR_ENOUGH = 1.1  # if the wanted MDE is out of reach, stop at this multiple of the smallest possible one
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,8 @@ def segment_rows(experiment: AlignedArms) -> Iterator[tuple[str, str, Indices]]:
 
 
 class BudgetSampler:
+    """Labels a priority sample of an experiment's swaps. A larger budget extends the same sample."""
+
     def __init__(
         self, experiment: Experiment, cache: LabelCache, rng: np.random.Generator, errors: ErrorModel | None = None
     ) -> None:
@@ -89,12 +91,12 @@ class BudgetSampler:
         return min(cap or enough, enough)
 
     def until_mde(self, mde: float, alpha: float) -> Graded:
-        """Extend one draw until it is precise enough. The sign and size of the effect have no say in when."""
+        """Extend the sample until it can detect `mde`. Stopping does not depend on the effect, so needs no alpha."""
         labels = PILOT_LABELS
         while labels < self._moved:
             graded = self.budget(labels)
             found = graded.effect(alpha)
-            # More labels do not shrink the allowance for the labels' errors, so they may not be worth buying.
+            # More labels do not shrink the allowance for the labels' errors, which limits the MDE that they can reach.
             smallest = found.mde_of(found.estimate.scaled(1e12), alpha)
             shortfall = (found.mde or math.inf) / (mde if mde > smallest else _NEAR_ENOUGH * smallest)
             if shortfall <= 1:
@@ -103,9 +105,9 @@ class BudgetSampler:
         return self.budget(self.most_labels())
 
     def until_verdict(self, margin: float, alpha: float, cap: int | None) -> tuple[Graded, float, bool]:
-        """Extend one draw until more labels could not change the verdict.
+        """Extend the sample until more labels could not change the verdict.
 
-        Also gives the alpha of the look at which it stopped, and whether that was before the last.
+        Also returns the alpha of the look at which it stopped, and whether it stopped early.
         """
         *early, last = plan_looks(self.most_labels(cap), alpha)
         for look in early:

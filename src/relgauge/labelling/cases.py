@@ -1,4 +1,4 @@
-"""Turn questions into the cases that a judge reads, decoding their pictures ahead of it."""
+"""Turns `Questions` into the `Case`s that a judge reads, and decodes their pictures in the background."""
 
 import json
 from collections import deque
@@ -32,7 +32,7 @@ class CaseLoader:
         return Case(fields, load(image, digest, self._spec.image_size or 0) if digest else None, queries)
 
     def batches(self, questions: Questions, wanted: Rows, unreadable: dict[int, str]) -> Generator[Batch]:
-        """In batches of the judge's size. The judge is loaded only if there is a batch."""
+        """The wanted questions, in batches of the judge's size. The judge is loaded only if there is a batch."""
         waiting: deque[int] = deque()
 
         def without_numbers(cases: Iterator[NumberedCase]) -> Iterator[Case]:
@@ -48,7 +48,7 @@ class CaseLoader:
                     yield Batch(np.array([waiting.popleft() for case in batch for _ in case.queries]), batch)
 
     def cases(self, questions: Questions, wanted: Rows, unreadable: dict[int, str]) -> Generator[NumberedCase]:
-        """One for each item."""
+        """One case for each item, with all of its wanted queries."""
 
         def prepare(item: tuple) -> NumberedCase | None:
             fields, image, digest, queries, numbers = item
@@ -71,7 +71,7 @@ class CaseLoader:
         if self._images.decodes_on_workers or not (questions.has_pictures and len(wanted)):
             yield from filter(None, map(prepare, items))
         else:
-            # A GPU's next batch must be decoded whole while it reads this one.
+            # Prefetch enough to decode a GPU's whole next batch while it works on this one.
             threads, distance = (4, 64) if device_type() == "cpu" else (16, 256)
             with closing(ahead(prepare, items, threads=threads, distance=distance)) as prepared:
                 yield from filter(None, prepared)

@@ -16,7 +16,7 @@ from relgauge.tables.hashing import hashed
 from relgauge.tables.items import fields_json, items_for_pairs, read_items
 from relgauge.tables.source import Source
 
-GONE_LIMIT = 0.05  # from this share of deleted images on, their items are no longer judged on text alone
+GONE_LIMIT = 0.05  # items with a deleted image are judged on their text, until they reach this share of the items
 _ROWS_AT_ONCE = 20_000
 _IDS = ["item_id", "market"]
 _IMAGE_COLUMNS = pl.Schema(
@@ -37,7 +37,7 @@ class Catalogue:
         self._loaded = pl.DataFrame()
         self._known = pl.DataFrame(schema={**_TEXT_COLUMNS, **_IMAGE_COLUMNS, "key": pl.Binary})
         self._has_reported_placeholder = False
-        self.counts_gone = True  # set it to False to judge a single item, which says nothing about a share
+        self.applies_gone_limit = True  # False when judging a single item, for which a share means nothing
 
     def expect(self, item_ids: pl.Series) -> None:
         """Name all the items that the run may ask for. The file is then parsed once, when the first is needed.
@@ -47,7 +47,7 @@ class Catalogue:
         self._expected_ids = pl.concat([self._expected_ids, item_ids.cast(pl.String)]).unique()
 
     def describe(self, pairs: pl.DataFrame) -> pl.DataFrame:
-        """For each pair, in order: query, fields (JSON), image, digest, gone, and its item's key or else a problem."""
+        """A row for each pair: query, fields (JSON), image, digest, gone, and either the item's key or a problem."""
         items, rows = self.locate(pairs)
         described = items[rows].with_columns(pairs["query"].cast(pl.String))
         return described.with_columns(key=pl.when(pl.col("problem").is_null()).then("key"))
@@ -85,7 +85,7 @@ class Catalogue:
         # Many missing images more likely mean a wrong address than deletions, and text alone would hide what users see.
         gone = self._known.filter("gone")["item_id"].n_unique()
         items = gone and self._known.filter(pl.col("fields").is_not_null())["item_id"].n_unique()
-        if not (gone and self.counts_gone) or gone < GONE_LIMIT * items:
+        if not (gone and self.applies_gone_limit) or gone < GONE_LIMIT * items:
             return pl.lit(None, pl.String)
         share = f"; {gone / items:.0%} of the items' images are missing, which is too many to judge them on text"
         return pl.when("gone").then(pl.col("image_problem") + share)

@@ -24,10 +24,10 @@ _ASSUMED_REQUEST_SECONDS = 1.0
 class Workload(NamedTuple):
     pairs: int
     stored: int
-    impossible: int
+    impossible: int  # pairs that cannot be judged
     new: int
     reasons: int
-    sample: Sequence[Case]  # of the new labels if there are any, or else of the stored ones
+    sample: Sequence[Case]  # some of the pairs to label, or some stored ones if there is nothing to label
 
 
 @dataclass(frozen=True, repr=False)

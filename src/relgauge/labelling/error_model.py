@@ -11,8 +11,8 @@ from relgauge.stats.arrays import Floats, Indices, sum_by
 from relgauge.stats.label_error import LabelError, cautious_variance, pooled_variance
 from relgauge.stats.metric import LOWEST_GRADE, TOP_GRADE
 
-_SHRINKAGE = 2  # a query's own offset counts as much as the overall one once this many of its pairs have both labels
-_ONE_SIDED_SHARE = 0.8  # of G, where the judge labelled only the results that rose, or only those that fell
+_SHRINKAGE = 2  # the weight of the overall offset, in pairs, when it is averaged with a query's own
+_ONE_SIDED_SHARE = 0.8  # the share of G allowed where a judge's grade is compared with a human one
 
 
 @dataclass(frozen=True)
@@ -45,11 +45,13 @@ class Offsets:
 
 @dataclass(frozen=True)
 class ErrorModel:
+    """What is known about the labels' errors. G is the allowance for systematic error: see docs/statistics.md."""
+
     judge_error: float  # G for a judge's labels
     people_error: float = 0.0  # G for people's
     noisy: bool = True  # False takes single labels as exact
-    validation: Validation | None = None  # one that measured a slope and a residual
-    overlap: Overlap | None = None  # where a judge fills in for people
+    validation: Validation | None = None  # only if it measured a slope and a residual standard deviation
+    overlap: Overlap | None = None  # only if a judge labels the pairs that people have not
 
     @property
     def slope(self) -> float:
@@ -74,7 +76,7 @@ class ErrorModel:
         return calibrated
 
     def label_error(self, experiment: AlignedArms, labels: pl.DataFrame, by_model: np.ndarray) -> LabelError | None:
-        """None if there is nothing to allow for. `by_model` says, for each pair, whether a judge is to label it."""
+        """Each pair's label errors, or None if there are none. `by_model` marks the pairs that a judge labels."""
         systematic = np.where(by_model, self.judge_error, self.people_error)
         # Where every query is drawn once, the noise of its labels is already in the variance between queries.
         noisy = self.noisy and experiment.weighting != "equal"
@@ -92,12 +94,12 @@ class ErrorModel:
         return LabelError(variance, systematic)
 
     def _variances(self, experiment: AlignedArms, labels: pl.DataFrame, of_model: bool) -> Floats:
-        """From a validation, from raters who overlap or from the judge's probabilities; or else a cautious figure."""
+        """Each label's variance: from a validation, repeated ratings or the judge's probabilities, else a bound."""
         if of_model and self.validation and self.validation.residual_sd is not None:
             return np.full(labels.height, self.validation.residual_sd**2)
-        stated = labels["variance"].fill_null(0).to_numpy()
-        if not labels.height or (not of_model and stated.all()):
-            return stated
+        reported = labels["variance"].fill_null(0).to_numpy()
+        if not labels.height or (not of_model and reported.all()):
+            return reported
         query = indices(experiment.pairs["query_no"])[indices(labels["pair"])]
         # Many models are overconfident, and some give one grade a probability of 1.
-        return stated + max(cautious_variance(query, labels["grade"].to_numpy()) - stated.mean(), 0)
+        return reported + max(cautious_variance(query, labels["grade"].to_numpy()) - reported.mean(), 0)

@@ -22,15 +22,15 @@ if TYPE_CHECKING:
 
 _GRADES = ("label", "score", AS_JUDGED)
 _FEWEST_SECOND_RATINGS = 20
-_QUIET_PAIRS = 500  # a further request for fewer is not announced
-_CALIBRATION_PAIRS = 100, 1000  # the fewest and the most of people's pairs that a judge is asked to label too
+_QUIET_PAIRS = 500  # after the first request, one for fewer pairs shows no progress
+_CALIBRATION_PAIRS = 100, 1000  # the judge also labels this many human-labelled pairs: minimum, maximum
 
 
 class Grader(Protocol):
     def grade(self, pairs: Indices) -> pl.DataFrame:
-        """A row a pair: label (on 1 to 5, null if there is none), problem, image_gone and new.
+        """One row for each pair: label (on 1 to 5, or null), problem, image_gone and new.
 
-        A model's rows also have score and p1 to p5. People's have variance, if raters overlap.
+        A model's rows also have score and p1 to p5. People's have variance, if enough pairs have several raters.
         """
         ...
 
@@ -46,7 +46,7 @@ def as_grades(labels: pl.DataFrame, scale: Scale, texts: pl.DataFrame | None) ->
 def find_pairs(
     experiment: AlignedArms, table: pl.DataFrame, *, check_each_arm: bool = False
 ) -> tuple[Indices, Indices]:
-    """The rows of a table of labels that are for the experiment's pairs, and the pair of each."""
+    """Match a table of labels to the experiment's pairs. Returns the matching rows' numbers, and each one's pair."""
     names = experiment.names
     names = names.with_columns(query="query_id") if "query_id" in names.columns else names
     rows, pair = match_pairs(names, experiment.pairs, table, ("the arms", "the labels"))
@@ -72,7 +72,7 @@ def find_pairs(
 
 
 class TableGrader:
-    """Several raters' labels for a pair count as their mean."""
+    """Looks up grades in a table of labels. A pair with several raters gets their mean."""
 
     def __init__(self, experiment: AlignedArms, labels: pl.DataFrame, *, check_each_arm: bool) -> None:
         if labels.is_empty():
@@ -98,6 +98,8 @@ class TableGrader:
 
 
 class JudgeGrader:
+    """Asks a judge for grades."""
+
     def __init__(self, experiment: AlignedArms, labeller: Labeller) -> None:
         self._experiment, self._labeller, self._has_labels = experiment, labeller, False
         names = experiment.names[experiment.pairs["query_no"].unique()]
@@ -116,7 +118,7 @@ class JudgeGrader:
         return self._without_text_only_labels(pairs, labels).drop(named.columns)
 
     def _without_text_only_labels(self, pairs: Indices, labels: pl.DataFrame) -> pl.DataFrame:
-        """A few items whose image is gone are judged on text. If one arm has many, that alone would move delta."""
+        """Discard the text-only labels of items whose image is gone, if an arm has enough of them to bias delta."""
         from relgauge.labelling.catalogue import GONE_LIMIT
 
         if not labels["image_gone"].any():
@@ -126,7 +128,7 @@ class JudgeGrader:
         shares = seen.unique(["arm", "item_id"]).group_by("arm").agg(pl.mean("image_gone"))["image_gone"]
         if not (shares >= GONE_LIMIT).any():
             return labels
-        why = f"the image is gone (404), as are {GONE_LIMIT:.0%} or more of one arm's: too many to judge on text"
+        why = f"the image is gone (404), like {GONE_LIMIT:.0%} or more of one arm's images: too many to judge on text"
         return labels.with_columns(
             pl.when(~pl.col("image_gone")).then(pl.col("label", "score", r"^p\d$")),
             problem=pl.when("image_gone").then(pl.lit(why)).otherwise("problem"),
@@ -149,7 +151,7 @@ class MixedGrader:
         return pl.concat(parts, how="diagonal_relaxed")[np.argsort(np.argsort(~by_people, kind="stable"))]
 
     def calibration_pairs(self, rng: np.random.Generator) -> Indices:
-        """The pairs with people's labels that the model labels too: all if that is free, or else a random sample."""
+        """The human-labelled pairs on which the model is calibrated: all for a table, or a sample for a judge."""
         pairs = np.flatnonzero(self._people.has_label)
         if isinstance(self._model, TableGrader):
             return pairs
@@ -172,7 +174,7 @@ class LabelCache:
         self.by_model: Mask = np.broadcast_to(by_model, pairs)
         self._asked = np.zeros(pairs, bool)
         self._grader, self._use = grader, use
-        self._instead = LOWEST_GRADE if unlabelled == "lowest" else None
+        self._missing_grade = LOWEST_GRADE if unlabelled == "lowest" else None
         self._parts: list[pl.DataFrame] = []
 
     def ask(self, pairs: Indices) -> Floats:
@@ -181,7 +183,7 @@ class LabelCache:
             part = self._grader.grade(pairs)
             part = part.with_columns(
                 pair=pairs,
-                grade=pl.coalesce(pl.col(self._use).cast(pl.Float64), pl.lit(self._instead, pl.Float64)),
+                grade=pl.coalesce(pl.col(self._use).cast(pl.Float64), pl.lit(self._missing_grade, pl.Float64)),
                 variance=_variance(part),
                 by_model=self.by_model[pairs],
             )
@@ -202,7 +204,7 @@ class LabelCache:
 
 
 def _variance(labels: pl.DataFrame) -> pl.Expr:
-    """That of a judge's distribution over the five grades, or that of the mean of people's ratings."""
+    """A label's variance: that of a judge's distribution over the five grades, or of the mean of people's ratings."""
     sources = [pl.col("variance")] if "variance" in labels.columns else []
     if "p1" in labels.columns:
         first, second = (sum(pl.col(p) * place**power for place, p in enumerate(PROBABILITIES)) for power in (1, 2))

@@ -34,8 +34,8 @@ from relgauge.tables.source import Source
 
 SLOW_SECONDS = 300
 _ROWS_AT_ONCE = 20_000
-_PAIRS_FOR_A_RATE = 20
-_SECONDS_FOR_A_RATE = 5
+_MIN_TIMED_PAIRS = 20
+_MIN_TIMED_SECONDS = 5
 _PAIRS_TO_ANNOUNCE = 100
 _PAIRS_TO_PROBE = 32
 _ITEMS_IN_A_SAMPLE = 64
@@ -61,7 +61,7 @@ class Labeller:
         in_process: bool = False,
     ) -> None:
         self.spec, self._price, self._in_process = spec, price, in_process
-        self.advice_if_slow: str | None = None  # told once, when a call will take over SLOW_SECONDS
+        self.advice_if_slow: str | None = None  # printed once, if a call will take over SLOW_SECONDS
         self._images = (spec.open_images or Images)(headers)
         self._store = LabelStore(spec)
         self._catalogue = Catalogue(items, columns, self._images if spec.image_size else None, self._store)
@@ -133,7 +133,7 @@ class Labeller:
         return reasons.gather(_question_of_pair(questions))
 
     def dry_run(self, pairs: pl.DataFrame, *, extra_labels: int = 0, reasons: bool = False) -> DryRun:
-        """What labelling the pairs would take, with that many more new labels, and perhaps a reason for each pair."""
+        """Estimate the cost of labelling the pairs, plus `extra_labels` and, if asked, a reason for each pair."""
         questions = self._questions(pairs)[2]
         grades = self._stored_grades(questions)
         missing = np.flatnonzero(grades[:-1] == 0)
@@ -159,12 +159,12 @@ class Labeller:
         return used
 
     def expect_one_of(self, pairs: pl.DataFrame) -> None:
-        """Prepare to judge just one of `pairs`. One missing image is then no sign of a wrong address."""
-        self._catalogue.counts_gone = False
+        """Prepare to judge just one of `pairs`. If its image is gone, it is judged on its text whatever the share."""
+        self._catalogue.applies_gone_limit = False
         self.expect(pairs)
 
     def rate(self) -> float | None:
-        """Pairs a second when this judge last ran on this machine. It says nothing about a Ray cluster."""
+        """The judge's last measured speed on this machine, in pairs a second. None on a Ray cluster."""
         return None if self._images.decodes_on_workers else self._store.rate()
 
     def items_digest(self) -> str:
@@ -184,7 +184,7 @@ class Labeller:
         return self._loader.get()
 
     def _preload_if_needed(self, pairs: pl.DataFrame) -> None:
-        """Load the judge while a large catalogue, or the pictures, are read. If all labels are stored, never."""
+        """Load the judge in the background while a large catalogue or the pictures are read, if it will be needed."""
         if self._is_large and self._store.holds_fewer_than((pairs.height + 1) // 2):
             self._loader.preload()
         elif self.spec.image_size and pairs.height > 2 * _PAIRS_TO_PROBE:
@@ -200,14 +200,14 @@ class Labeller:
         return items, item_rows, Questions(items, item_rows, pairs["query"].cast(pl.String))
 
     def _stored(self, questions: Questions) -> NDArray[np.float32]:
-        """Each question's stored probabilities, or NaN. One more row of NaN serves the pairs that cannot be asked."""
+        """Each question's stored probabilities, or NaN. An extra last row of NaN is for pairs that cannot be judged."""
         probabilities = np.full((len(questions) + 1, 5), np.nan, np.float32)
         for rows in _chunks(len(questions)):
             probabilities[rows] = self._store.get(questions.keys(rows))
         return probabilities
 
     def _stored_grades(self, questions: Questions) -> Rows:
-        """0 where no label is stored."""
+        """Each question's stored label, or 0 if it has none."""
         return grade_columns(self._stored(questions), self.spec.stretch)["label"].fill_null(0).to_numpy()
 
     def _stored_reasons(self, questions: Questions, grades: Rows) -> pl.Series:
@@ -234,13 +234,13 @@ class Labeller:
                     probabilities[rows] = self._store.put(questions.keys(rows), graded)
                     done += len(rows)
                     progress.advance(len(rows))
-                    if (elapsed := time.monotonic() - started) > _SECONDS_FOR_A_RATE:
+                    if (elapsed := time.monotonic() - started) > _MIN_TIMED_SECONDS:
                         self._advise(elapsed * len(missing) / done)
         unreadable |= getattr(judge, "unreadable", {})
         self._timed_pairs += done
         self._timed_seconds += time.monotonic() - started
         usual = getattr(judge, "at_usual_speed", lambda: True)()
-        if usual and self._timed_pairs >= _PAIRS_FOR_A_RATE and self._timed_seconds > 0:
+        if usual and self._timed_pairs >= _MIN_TIMED_PAIRS and self._timed_seconds > 0:
             self._store.put_rate(self._timed_pairs / self._timed_seconds)
         return unreadable
 

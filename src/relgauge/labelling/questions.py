@@ -27,7 +27,7 @@ class Questions:
         self._item_keys, self._item_rows, item_places = _distinct(items["key"])
         self._query_keys, self._query_rows, query_places = _distinct(hashed(self._queries))
         self.has_pictures = items["digest"].count() > 0
-        self.askable = items["problem"].is_null().to_numpy()[item_rows]
+        self.askable = items["problem"].is_null().to_numpy()[item_rows]  # for each pair, whether it can be judged
         codes = item_places[item_rows] * len(self._queries) + query_places[query_rows.to_numpy()]
         self._codes, self.of_pair = np.unique(codes[self.askable], return_inverse=True)
 

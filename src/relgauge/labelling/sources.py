@@ -28,7 +28,7 @@ from relgauge.tables.source import Source, digest, name_of
 if TYPE_CHECKING:
     from relgauge.labelling.labeller import Labeller
 
-_LEAST_SPREAD = LEAST_DROP / 2  # the standard deviation of two equal groups that far apart
+_LEAST_SPREAD = LEAST_DROP / 2  # the standard deviation of two equal groups of grades that are LEAST_DROP apart
 
 
 @dataclass(frozen=True)
@@ -90,8 +90,8 @@ class LabelTable:
         grades = pl.concat([table.grades for table in tables], how="diagonal_relaxed")
         return cls(" and ".join(table.name for table in tables), grades, tables[0].scale)
 
-    def as_a_models(self) -> LabelTable:
-        """With a score and probabilities, by which the run's own table of labels is later known to be a model's."""
+    def as_model_labels(self) -> LabelTable:
+        """Add score and p1 to p5. These columns mark the run's labels.csv as a model's when it is read back."""
         grades = self.grades if "score" in self.grades.columns else self.grades.with_columns(score="label")
         if "p1" not in grades.columns:
             nearness = {name: 1 - (pl.col("score") - grade).abs() for grade, name in enumerate(PROBABILITIES, 1)}
@@ -148,7 +148,7 @@ class LabelSource:
         return found | ({"scale": str(self.scale)} if self.options.scale or self.people or self.model_table else {})
 
     def matched_with(self, arms: Mapping[str, pl.DataFrame]) -> tuple[dict[str, pl.DataFrame], LabelSource]:
-        """The arms and these labels, with ids that pandas saved as 7.0 respelled where that makes them match."""
+        """The arms and these labels, with ids that pandas saved as 7.0 rewritten as 7 if that makes them match."""
         own = {name: table for name in ("people", "model_table") if (table := getattr(self, name))}
         frames = [*arms.values(), *(table.grades for table in own.values())]
         frames = with_matching_ids(frames, items=self.options.items, columns=self.options.columns)
@@ -183,7 +183,7 @@ class LabelSource:
     def check(
         self, experiment: AlignedArms, grades: Floats, rng: np.random.Generator
     ) -> tuple[BlindnessCheck | None, str | None]:
-        """The check for blindness, if a judge was asked, and the reason why these labels can pass nothing, if any."""
+        """Run the blindness check if there is a judge. Also returns why the labels are unreliable, if they are."""
         blindness = None
         if self.labeller and not np.isnan(grades).all():
             blindness = check_blindness(experiment, self.labeller, grades, self.use, rng)
@@ -200,14 +200,16 @@ class LabelSource:
 def open_labels(chosen: LabelOptions, judge: JudgeOptions, texts: pl.DataFrame | None) -> Iterator[LabelSource]:
     tables = [LabelTable.read(source, chosen.scale, texts, chosen.columns) for source in chosen.tables]
     people = LabelTable.joined([table for table in tables if "p1" not in table.grades.columns])
-    model = LabelTable.joined([table.as_a_models() for table in tables if "p1" in table.grades.columns])
+    model = LabelTable.joined([table.as_model_labels() for table in tables if "p1" in table.grades.columns])
     if model and (chosen.judge is not None or chosen.judged is not None):
         raise InputError(
             f"{model.name} has the columns p1 to p5, so it holds a model's labels, and a run takes one model. "
             "With --judge or --judged, --labels is for people's labels"
         )
     if chosen.judged is not None:
-        model = LabelTable.read(chosen.judged, chosen.judged_scale or chosen.scale, texts, chosen.columns).as_a_models()
+        model = LabelTable.read(
+            chosen.judged, chosen.judged_scale or chosen.scale, texts, chosen.columns
+        ).as_model_labels()
     if people and not (model or chosen.asks_a_judge) and chosen.use == "score":
         raise InputError(f"--use score needs a table that `relgauge label` wrote, and {people.name} is not one")
     with ExitStack() as stack:
@@ -228,6 +230,6 @@ def _why_blind(check: BlindnessCheck) -> str:
         return "The judge could not be checked for blindness: that takes two queries, and results in the top three."
     return (
         f"The judge may be blind: {check.pairs} top results scored only {check.drop:.2f} grades lower when shown with "
-        f"another query (p = {check.p_value:.2g}), and a pass needs {LEAST_DROP} with p < {LARGEST_P}. Use another "
-        "judge, or `relgauge train` this one."
+        f"another query (p = {check.p_value:.2g}), and the check requires a drop of {LEAST_DROP} with p < {LARGEST_P}. "
+        "Use another judge, or `relgauge train` this one."
     )

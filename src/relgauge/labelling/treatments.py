@@ -64,7 +64,7 @@ class ComparisonSettings:
 
 @dataclass(frozen=True)
 class Labelled:
-    """An experiment with all the labels that it will get."""
+    """An experiment whose labelling has finished."""
 
     graded: Graded  # with calibrated grades and the labels' errors
     raw_grades: Floats
@@ -73,7 +73,7 @@ class Labelled:
     alpha: float  # less than the comparison's, if earlier looks spent some
     stopped_early: bool
     blindness: BlindnessCheck | None
-    unreliable: str | None
+    unreliable: str | None  # why no change can pass on these labels: the judge is blind, or failed its validation
 
 
 def label_treatments(
@@ -90,7 +90,7 @@ def label_treatments(
 
 
 def estimate_cost(treatments: Sequence[Treatment], source: LabelSource, settings: ComparisonSettings) -> DryRun:
-    """For --dry-run. Where the labels decide when to stop, this is the most that the run could need."""
+    """For --dry-run. With --mde or --until verdict, this is the most that the run could need."""
     wanted, stops_itself = [], bool(settings.until_verdict or settings.mde)
     for experiment in (treatment.experiment for treatment in treatments):
         cache = LabelCache(0, source.grader(experiment), use=source.use, unlabelled="bound")
@@ -118,7 +118,7 @@ def estimate_labelling(wanted: Sequence[tuple[AlignedArms, Indices]], source: La
 
 
 def generators(seed: int) -> list[np.random.Generator]:
-    """For the budget's draw, the check for blindness, and the pairs on which a judge is calibrated."""
+    """Three independent generators: for the budget's sample, the blindness check and the judge's calibration."""
     return np.random.default_rng(seed).spawn(3)
 
 

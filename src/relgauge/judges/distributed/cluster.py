@@ -94,7 +94,7 @@ def divide(nodes: list[dict[str, float]], workers: int | None) -> list[Resources
         raise InputError("the Ray cluster has no node with a CPU or a GPU to give: start its workers first")
     workers = workers or len(places)
     per_place = math.ceil(workers / len(places))
-    # Equal shares fit wherever Ray puts them.
+    # Every worker asks for the same resources, so that Ray can place it on any node.
     cpus, gpus = (min(amounts) / per_place for amounts in zip(*places, strict=True))
     return [{"num_cpus": _grantable(cpus), "num_gpus": _grantable(gpus)}] * workers
 

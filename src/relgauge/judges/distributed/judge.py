@@ -29,7 +29,7 @@ Shard = list[Batch]
 
 
 class RayJudge:
-    """Its batches are those that one process would make, so its labels are the same too."""
+    """Uses the same batches as a single process would, so that it gives the same labels."""
 
     def __init__(self, pool: RayPool, images: Images, precision: str | None) -> None:
         self._pool, self._images = pool, images
@@ -56,7 +56,7 @@ class RayJudge:
     def grade_all(self, batches: Iterable[Batch]) -> Iterator[Graded]:
         """Each shard's rows and their probabilities, in the order in which they finish."""
         self.unreadable = {}
-        refused: list[Shard] = []  # by a worker that cannot read their images, such as files on the driver's disk
+        refused: list[Shard] = []  # shards whose images a worker cannot read, such as files on the driver's disk
         yield from self._grade(self._shards(batches), refused, lambda: len(refused) >= _REFUSALS_BEFORE_SENDING_ALL)
         yield from self._grade(refused, [], lambda: True)
 

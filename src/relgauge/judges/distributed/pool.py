@@ -22,7 +22,7 @@ _CALLS_PER_WORKER = 2
 
 class _NumberingWorker(Worker):
     def call(self, number: int, method: str, *arguments: Any) -> tuple[int, Any]:
-        """`ActorPool` does not say which call an answer belongs to."""
+        """Return the call's number with its result, since `ActorPool` does not say which call a result is for."""
         return number, getattr(self, method)(*arguments)
 
 
@@ -94,7 +94,7 @@ class RayPool:
             with _as_input_errors():
                 number, answer = self._pool.get_next_unordered(timeout=1)
         except TimeoutError as error:
-            if isinstance(error, RayError):  # the judge's own
+            if isinstance(error, RayError):  # raised by the judge, not by Ray
                 raise
             return []
         return [(unanswered.pop(number), answer)] if number in unanswered else []

@@ -1,4 +1,4 @@
-"""Chat completions from any provider. No request suits them all, so the request adapts to what a server refuses."""
+"""Chat completions from any provider. They accept different fields, so a refused request is adapted and retried."""
 
 import json
 import threading
@@ -78,7 +78,7 @@ class Settings:
             return self.longer() or replace(self, limit_field=None)
         return None
 
-    def plainer(self) -> "Settings | None":
+    def simplified(self) -> "Settings | None":
         """What to try next after a refusal that names no field."""
         return self.after_refusal("logprobs temperature") or self.longer()
 
@@ -108,7 +108,7 @@ class ChatClient:
                 reply = self._request(messages, settings, stopped, retry)
             except Refused as refusal:
                 # Once the server has answered, a refusal that names no field is about that one pair.
-                guess = None if self.usage.requests or refusal.status == 403 else settings.plainer()
+                guess = None if self.usage.requests or refusal.status == 403 else settings.simplified()
                 adapted = settings.after_refusal(refusal.message) or guess
                 if not adapted and refusal.status == 403:
                     raise InputError(self._endpoint.forbidden(refusal)) from None

@@ -43,7 +43,7 @@ class Endpoint:
             raise InputError(f"the judge's URL holds a password, which results would keep. Put the key in {KEY}")
         self._key = os.environ.get(KEY, "").strip()
         if not (self._key.isascii() and self._key.isprintable()):
-            raise InputError(f"{KEY} holds a character that no key has: set it again")
+            raise InputError(f"{KEY} holds a character that is not printable ASCII: set it again")
         self._secrets = [secret for secret in (self._key, *url.params.values()) if len(secret) > 3]
         default_root = "/openai/v1" if url.host.endswith(_AZURE_HOSTS) else "/v1"
         root = url.path.rstrip("/").removesuffix("/chat/completions") or default_root
@@ -54,7 +54,7 @@ class Endpoint:
             httpx.Client,
             params=httpx.QueryParams({"api-version": _AZURE_API_VERSION} if deployment else {}).merge(url.params),
             verify=httpx.create_ssl_context(),
-            trust_env=url.host not in _THIS_MACHINE,  # no proxy can reach it
+            trust_env=url.host not in _THIS_MACHINE,  # ignore proxy settings for loopback addresses
         )
         self._auth = {"Authorization": f"Bearer {self._key}"} if self._key else {}
         self._authenticated = False
@@ -79,7 +79,7 @@ class Endpoint:
         try:
             response = self._send(path, body, self._auth, timeout)
             if response.status_code == 401 and self._key and not self._authenticated:
-                azure = {"api-key": self._key}  # Azure OpenAI takes a bearer token for Entra ID's only
+                azure = {"api-key": self._key}  # Azure OpenAI accepts only Entra ID tokens as bearer tokens
                 if (second := self._send(path, body, azure, timeout)).status_code != 401:
                     response, self._auth = second, azure
         except (httpx.ReadTimeout, httpx.WriteTimeout):
@@ -93,7 +93,7 @@ class Endpoint:
         return response
 
     def _send(self, path: str, body: Any, headers: dict[str, str], timeout: float) -> httpx.Response:
-        """Each request in flight has its own client: a shared one's time grows with the square of its connections."""
+        """Each request in flight has its own client, since a shared connection pool takes quadratic time."""
         try:
             client = self._idle.pop()
         except IndexError:

@@ -55,7 +55,7 @@ class ServerJudge:
         self._measured: list[tuple[int, int, int]] = []  # for some labels: our rough input count, input, output
 
     def identify(self) -> None:
-        """Ask one small question. A server may ignore the model's name or take it for an alias: its reply is true."""
+        """Learn the model's name from one small request. A server may ignore the name that we ask for, or alias it."""
         messages = [{"role": "user", "content": [text_part("Answer with the digit 5.")]}]
         try:
             reply = self._chat.complete(messages, "grade", lambda _: True, self._stopped)
@@ -167,7 +167,7 @@ class ServerJudge:
         if reply.model != self.profile.model:
             raise InputError(
                 f"the judge {self._endpoint.name} was {self.profile.model!r} and is now {reply.model!r}. "
-                "One run takes one model: run again"
+                "A run must use a single model: run it again"
             )
         return reply
 

@@ -51,7 +51,7 @@ def server_spec(
     if not offline:
         judge.identify()
     identity["model"] = judge.profile.model
-    if judge.profile.false_logprobs:  # release 0.2 believed them, so the labels that it stored must not be reused
+    if judge.profile.false_logprobs:  # release 0.2 used such logprobs, so its stored labels must not be reused
         identity["logprobs"] = "checked"
     name = f"{endpoint.name}#{judge.profile.model}".removesuffix("#")
     return JudgeSpec(name, identity, lambda: judge, side, gives_reasons=True)
