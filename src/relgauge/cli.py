@@ -33,12 +33,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     if argv is not None:
         return _run(*parse(argv))
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # or NumPy's idle threads spin, and slow Polars down
-    # Searching the libraries' objects for garbage, as they are imported and at exit, is a fifth of a short command.
+    # Searching the libraries' objects for garbage, again and again as they are imported, only slows the start.
     gc.disable()
     command, options = parse(sys.argv[1:])
     gc.freeze()
     gc.enable()
-    atexit.register(gc.freeze)
+    atexit.register(gc.unfreeze)  # or Triton reports its objects as leaks
     return _run(command, options)
 
 
