@@ -90,9 +90,12 @@ def _as_os_error() -> Iterator[None]:
 
 def _with_apostrophes(frame: pl.DataFrame, formula: str) -> pl.DataFrame:
     """Text that a spreadsheet would run as a formula gets an apostrophe, which our readers take off."""
-    texts = pl.col(pl.String, pl.Categorical, pl.Enum).cast(pl.String)
-    names = pl.Series(frame.columns).str.replace(formula, "'$1")
-    return frame.with_columns(texts.str.replace(formula, "'$1")).rename(dict(zip(frame.columns, names, strict=True)))
+    frame = frame.cast({pl.selectors.categorical() | pl.selectors.enum(): pl.String})
+    # Few columns have such text, and to search is several times quicker than to replace.
+    found = frame.select(pl.col(pl.String).str.contains(formula).any())
+    texts = pl.selectors.by_index([frame.get_column_index(column.name) for column in found if column.item()])
+    names = dict(zip(frame.columns, pl.Series(frame.columns).str.replace(formula, "'$1"), strict=True))
+    return frame.with_columns(texts.str.replace(formula, "'$1")).rename(names)
 
 
 def _write_sheet(frame: pl.DataFrame, path: Path) -> None:
