@@ -186,6 +186,6 @@ def _allowance(result: Comparison, error: ErrorAllowance) -> Iterator[str]:
         )
     if error.noise_se and error.noise_sd and result.control:
         yield (
-            f"The labels of frequent queries count many times, so the interval allows for noise of {error.noise_sd:.2g} "
-            f"grades in each label, or {percent(1.96 * error.noise_se / result.control)} of lift."
+            f"The labels of frequent queries count many times, so the interval allows for noise of "
+            f"{error.noise_sd:.2g} grades in each label, or {percent(1.96 * error.noise_se / result.control)} of lift."
         )
