@@ -1,4 +1,4 @@
-"""The items of the hits as a catalogue, which the runs for both arms fill together."""
+"""Builds a catalogue from the hits' fields. The `collect` runs of both arms add to the same file."""
 
 from collections.abc import Mapping
 from datetime import UTC, datetime

@@ -1,4 +1,4 @@
-"""Replaying a table of searches until each is answered, and the arm that the answers make."""
+"""Sends each search of a table to the engine, and builds an arm from the responses."""
 
 import time
 from collections import Counter

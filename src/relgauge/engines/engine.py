@@ -1,4 +1,4 @@
-"""An engine's file: the request to send for a row, and where the answer keeps its hits."""
+"""An engine's configuration file: the request to send for each query, and where the response has its hits."""
 
 import base64
 import json
@@ -47,7 +47,7 @@ class Engine:
         self.reader = HitReader(settings, self.dialect, self.name)
         self.identity = json.dumps([settings, self.secrets.settings, k], sort_keys=True)
 
-        example = self.request(dict.fromkeys(self.fields, "0"))  # faults of the file show before any request is sent
+        example = self.request(dict.fromkeys(self.fields, "0"))  # so that errors in the file show before any request
         credentials = [value.rpartition(" ")[2] for name, value in example.headers.items() if _is_credential(name)]
         self.secrets.add([*credentials, example.url.password, settings.get("password", "")])
         self.host = self.secrets.out_of_message(example.url.netloc.decode())
@@ -94,7 +94,7 @@ def _load(file: EngineFile, name: str) -> Any:
     if text.lstrip().startswith("{"):
         return parse_json(text, name)
     try:
-        return json.loads(json.dumps(tomllib.loads(text), default=str))  # TOML has dates, and a request has not
+        return json.loads(json.dumps(tomllib.loads(text), default=str))  # TOML has dates, and JSON does not
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{name} is not valid TOML: {error}") from None
 

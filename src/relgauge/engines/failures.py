@@ -1,4 +1,4 @@
-"""Failed searches. Engines answer 200 with whatever they found in time, or on the nodes that were up."""
+"""Detects failed searches. Engines return status 200 with partial results after a time-out or a node's failure."""
 
 import json
 import re
@@ -17,7 +17,7 @@ class SearchError(Exception):
 
 
 def refuse_partial(answer: Mapping[str, Any]) -> None:
-    """Every engine's signs are looked for in every answer, since a team's own API often passes them on."""
+    """Check for every engine's signs of a partial response, since a team's own API often passes them through."""
     shards, clusters, header = (_part(answer, key) for key in ("_shards", "_clusters", "responseHeader"))
     if errors := answer.get("error") or answer.get("errors") or answer.get("remoteErrors"):
         refused = answer.get("code") in (400, 401, 403, 404, 422)  # a multi-search gives each search its status
@@ -29,7 +29,7 @@ def refuse_partial(answer: Mapping[str, Any]) -> None:
         or any("skipped" in _part(hit, "_rankingScoreDetails") for hit in _members(answer, "hits"))
     ):
         raise TransientError("the engine ran out of time, and its results are partial")
-    # Vespa's match phase is a part of the rank profile, so the limit that it sets belongs to the ranker.
+    # Vespa's match-phase limit is part of the rank profile, so it is intended and not a failure.
     coverage = _part(answer, "coverage")
     degraded = [cause for cause, applies in _part(coverage, "degraded").items() if applies]
     if {*degraded} - {"match-phase"} or (coverage.get("full") is False and not degraded):

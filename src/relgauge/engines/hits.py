@@ -1,4 +1,4 @@
-"""An engine's answer to its hits. An answer that is partial or has no list of hits is a failure, never no results."""
+"""Extracts the hits from an engine's response. A partial response, or one with no list of hits, is a failure."""
 
 import json
 import re
@@ -28,7 +28,7 @@ class Hit:
     item_id: str
     fields: dict[str, str]  # a list of texts is one JSON text, as in a CSV cell
     index: str | None = None  # if the id is unique only within it
-    content: int = 0  # a hash that tells two documents from two copies of one
+    content: int = 0  # a hash of the document, to detect different documents with the same id
 
 
 class HitReader:

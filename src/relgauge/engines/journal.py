@@ -11,7 +11,7 @@ from relgauge.engines.hits import Hit
 from relgauge.engines.template import Row
 
 FORMAT = 1
-KEPT_SECONDS = 24 * 3600  # an index changes, and one arm should be one state of it
+KEPT_SECONDS = 24 * 3600  # the index changes over time, and an arm should reflect a single state of it
 
 
 class Journal:

@@ -1,4 +1,4 @@
-"""What an engine's file takes from the environment, and how it is kept out of everything that we write."""
+"""Reads the environment variables that an engine's file uses, and redacts their values from all output."""
 
 import json
 import os
@@ -17,27 +17,27 @@ class Secrets:
         if unset := [name for name, value in self._values.items() if not value]:
             raise InputError(f"{file} uses ${{{unset[0]}}}, which is not set in the environment")
         self.settings = {name: value for name, value in self._values.items() if not _SECRET_NAME.search(name)}
-        self._stand_ins = {value: f"${{{name}}}" for name, value in self._values.items()}
+        self._redactions = {value: f"${{{name}}}" for name, value in self._values.items()}
         # A short password may also be a word of the catalogue, which must not be rewritten.
         self._keys = {
-            value: self._stand_ins[value]
+            value: self._redactions[value]
             for name, value in self._values.items()
             if name not in self.settings and len(value) >= 8
         }
 
     def add(self, credentials: Iterable[str]) -> None:
         """Credentials that were written into the file itself, or made from the environment's."""
-        self._stand_ins = dict.fromkeys(credentials, "***") | self._stand_ins
+        self._redactions = dict.fromkeys(credentials, "***") | self._redactions
 
     def out_of_message(self, message: str) -> str:
-        return _without(self._stand_ins, message)
+        return _redact(self._redactions, message)
 
     def out_of_item(self, text: str) -> str:
-        return _without(self._keys, text)
+        return _redact(self._keys, text)
 
 
-def _without(stand_ins: Mapping[str, str], text: str) -> str:
-    for value in sorted((value for value in stand_ins if len(value) > 3), key=len, reverse=True):
+def _redact(redactions: Mapping[str, str], text: str) -> str:
+    for value in sorted((value for value in redactions if len(value) > 3), key=len, reverse=True):
         for spelling in (value, quote(value, safe=""), quote_plus(value), json.dumps(value)[1:-1]):
-            text = text.replace(spelling, stand_ins[value])
+            text = text.replace(spelling, redactions[value])
     return text

@@ -1,4 +1,4 @@
-"""Placeholders in an engine's request. Whatever a row holds, it reaches the engine as text and never as syntax."""
+"""Fills the placeholders in an engine's request. Values are escaped, so that they are never read as syntax."""
 
 import os
 import re
@@ -32,7 +32,7 @@ def lucene(text: str) -> str:
 
 
 def _query_string(text: str) -> str:
-    return lucene(re.sub("[<>]", " ", text))  # no backslash keeps these two from starting a range
+    return lucene(re.sub("[<>]", " ", text))  # < and > start a range, and cannot be escaped
 
 
 def _pattern(text: str) -> str:

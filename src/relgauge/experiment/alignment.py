@@ -18,7 +18,7 @@ def query_keys(*tables: pl.DataFrame) -> list[str]:
 
 
 def by_id(table: pl.DataFrame, texts: pl.DataFrame | None, *, every_id: bool = False) -> pl.DataFrame:
-    """With --queries, a table that holds the queries' words gets their ids. `every_id` repeats a row for each."""
+    """With --queries, replace query texts with their ids. With `every_id`, a text with several ids gets a row each."""
     if texts is None:
         return table
     named = table["query"].unique()
@@ -82,7 +82,7 @@ def require_overlap(shared: int, what: str, sides: dict[str, pl.DataFrame]) -> N
     column = next((c for c in columns if not one[c].is_in(other[c].unique().implode()).any()), columns[-1])
     refuse_lookalike_ids(one, other, (first, second), column)
     examples = "; ".join(f"{name} has {listed(side[column].unique().sort().head(3))}" for name, side in sides.items())
-    way_on = "Check that both use the same ids" + (
+    advice = "Check that both use the same ids" + (
         ", and give --queries if one has ids and the other words" * (column == "query")
     )
-    raise InputError(f"{first} and {second} have only {shared:,} {what} in common. In {column}, {examples}. {way_on}")
+    raise InputError(f"{first} and {second} have only {shared:,} {what} in common. In {column}, {examples}. {advice}")

@@ -1,4 +1,4 @@
-"""A judge reads a query's words, and would grade its id as if that were the query."""
+"""Replaces query ids with their text, since a judge would otherwise grade the id as if it were the query."""
 
 import polars as pl
 
@@ -12,7 +12,7 @@ _TOO_MANY_FOR_PART_NUMBERS = 20
 
 
 def in_words(pairs: pl.DataFrame, texts: pl.DataFrame | None) -> pl.DataFrame:
-    """The pairs, with each query that `texts` (id, text) lists by id put into words."""
+    """The pairs with query ids replaced by their text from `texts` (id, text). An id with no text is an error."""
     queries = pairs["query"].unique(maintain_order=True)
     if texts is None:
         if _look_like_ids(queries):

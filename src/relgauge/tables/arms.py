@@ -85,21 +85,24 @@ def _lists(frame: pl.DataFrame, table: Table, ties: Ties) -> pl.DataFrame:
     keys: list[str] = [key for key in ("query", "market", "search_id") if key in frame.columns]
     if "search_id" in keys:
         frame = frame.with_columns(pl.col("search_id").fill_null(""))
-    frame = with_ranks(_numbered(frame, keys), table, ties)
+    frame = with_ranks(_with_list_numbers(frame, keys), table, ties)
 
     found = pl.col("item_id").is_not_null()
-    # Hashes settle the usual case, in which no list repeats an item, far faster than the text can.
+    # Comparing hashes is far faster than comparing text, and is enough when no list repeats an item.
     if frame.select((pl.col("item_id").hash() ^ pl.col("list").hash(1)).n_unique()).item() < frame.height:
         if not table.has("rank"):
-            _refuse_merged(frame, table)
+            _refuse_merged_lists(frame, table)
         frame = frame.unique(["list", "item_id"], keep="first", maintain_order=True)
     if frame["item_id"].has_nulls():
         frame = frame.filter(found | ~found.any().over("list"))
     return frame.select(*keys, pl.when(found).then("rank").alias("rank"), "item_id")
 
 
-def _refuse_merged(frame: pl.DataFrame, table: Table) -> None:
-    """Without ranks to collide, two users' or countries' lists would be sorted into one that nobody saw."""
+def _refuse_merged_lists(frame: pl.DataFrame, table: Table) -> None:
+    """Refuse a table that seems to hold several lists for a query, such as two users' or two countries'.
+
+    With ranks, that shows as two items at one rank. With only scores, the lists would silently be merged into one.
+    """
     if not table.others or "" in table.renames.get("search_id", ()) or frame[ROW].is_duplicated().any():
         return
     repeats = frame.filter(pl.struct("list", "item_id").is_duplicated()).drop_nulls("item_id")
@@ -118,7 +121,7 @@ def _refuse_merged(frame: pl.DataFrame, table: Table) -> None:
             )
 
 
-def _numbered(frame: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
+def _with_list_numbers(frame: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
     """Give each list a number, in order of first appearance, so that later steps compare no text."""
     starts = frame.select(pl.any_horizontal(pl.col(keys).ne_missing(pl.col(keys).shift()))).to_series()
     if frame.select(keys).filter(starts).is_duplicated().any():

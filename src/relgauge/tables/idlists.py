@@ -1,4 +1,4 @@
-"""A whole result list in one cell."""
+"""Reads tables that hold a whole result list in one cell."""
 
 import re
 
@@ -12,7 +12,7 @@ _ONE_ROW_AN_ITEM = {"rank", "position", "score", "distance", "label", "rating"}
 
 
 def holds_lists(frame: pl.DataFrame, table: Table, *, ordered: bool) -> bool:
-    """`ordered` says that the table must give an order, so that with no rank column lists are the likelier reading."""
+    """Whether item_id holds lists. `ordered` means that an order is required, which favours lists if no rank exists."""
     ids = frame["item_id"]
     if ids.dtype.is_nested():
         return True
@@ -23,7 +23,7 @@ def holds_lists(frame: pl.DataFrame, table: Table, *, ordered: bool) -> bool:
     one_row_a_search = (
         not frame.drop_nulls("query")[table.present("query", "market", "search_id")].is_duplicated().any()
     )
-    # A comma or a space may be part of an id, so it takes two signs.
+    # A comma or a space may be part of an id, so two of these three clues are required.
     signs = plural + (one_row_a_search and (ordered or plural)) + ids.str.contains(r"[,;|]|\S\s+\S").any()
     return signs >= 2 or ids.str.contains(r"^\s*\[.*\]\s*$").any()
 

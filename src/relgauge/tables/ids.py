@@ -1,4 +1,4 @@
-"""Ids that a spreadsheet, pandas or an export has respelled, so that two tables no longer match."""
+"""Detects ids that a spreadsheet, pandas or an export has altered, so that two tables no longer match."""
 
 from collections.abc import Iterator
 
@@ -81,7 +81,7 @@ def _rounded(damaged: pl.DataFrame, whole: pl.DataFrame) -> pl.DataFrame:
     is_float = (number > 2**53) & (number.cast(pl.Float64).cast(pl.Int128) == number)
     error = pl.max_horizontal(pl.when(zeros > 0).then(10.0**zeros), pl.when(is_float).then(number / 2**52))
     damaged = damaged.filter(is_long).select("id", value=number.cast(pl.Float64), error=error)
-    # One id in ten ends in a zero by chance, but rounding leaves its mark on nearly all.
+    # One id in ten ends in a zero by chance. After rounding, nearly all do.
     if damaged["error"].count() < max(0.8 * damaged.height, 1):
         return pl.DataFrame(schema={"id": pl.String, "other": pl.String})
     whole = whole.filter(is_long).select(other="id", near=number.cast(pl.Float64)).sort("near")

@@ -78,7 +78,7 @@ def text_columns(table: Table) -> list[str]:
         if _describes_item(plain(column), in_catalogue=not table.has("label"))
         and (plain(column) in TITLES or _can_be_text(schema[column], column))
     ]
-    # The title leads, since a judge may cut the end. The file's own order would make a label depend on it.
+    # The title comes first, since a judge may truncate the text. Sorting keeps labels independent of column order.
     places = {title: place for place, title in enumerate(TITLES)}
     return sorted(chosen, key=lambda name: (places.get(plain(name), len(places)), "description" not in name, name))
 

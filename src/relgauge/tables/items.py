@@ -77,7 +77,7 @@ def _wanted_rows(rows: pl.LazyFrame, wanted: pl.Series, table: Table) -> pl.Data
             similar = similar.with_columns(ids + ".0")
     found = similar.filter(ids.is_in(wanted.implode()))
     if missing := len(wanted) - found["item_id"].n_unique():
-        # A prefix or rounding shows only among all the ids. They cost a second reading, so a few gaps do without.
+        # Detecting a prefix or rounding means reading all ids again, so it is skipped if only a few are missing.
         many = missing > _FEW_MISSING * len(wanted)
         known = as_text(table.collect(rows.select(ids)).to_series(), table).to_frame() if many else similar
         known = pl.concat([known.select(ids), found.select(ids)])
@@ -126,7 +126,7 @@ def _report_columns(table: Table, read: list[str]) -> None:
 
 
 def _with_image_column(table: Table) -> Table:
-    """Pictures under a name that we do not know would be judged unseen, so they are found by their values."""
+    """Find an image column with an unknown name by its values. Otherwise items would be judged without pictures."""
     if "" in table.renames.get("image", ()):
         return table
     head = table.collect(table.rows.head(100))

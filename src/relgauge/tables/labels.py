@@ -17,10 +17,10 @@ from relgauge.tables.source import Source, folder_of
 from relgauge.tables.table import Table, open_table
 from relgauge.tables.values import as_text, with_keys, with_queries
 
-_ENOUGH_TO_SHOW_THE_SCALE = 50  # so many labels with no 5 among them are probably on another scale
+_ENOUGH_TO_SHOW_THE_SCALE = 50  # this many labels with no 5 among them are probably not on 1-5
 _WRITTEN_SCALE = r"^-?[\d.]+ ?(to|-) ?-?[\d.]+$|^[^,]*\pL[^,]*(,[^,]*\pL[^,]*)+$"  # "0 to 3" or "bad,fair,good"
 _SET_IN_EXPLORER = (
-    "this grade was set in the explorer. Such pairs were chosen for disagreement, with the judge's grade in sight, "
+    "this grade was set in the explorer. Such pairs were chosen for disagreement, with the judge's grade visible, "
     "so they would bias a verdict, a validation or an audit. Only `relgauge train` takes them"
 )
 PROBABILITIES = [f"p{grade}" for grade in range(1, 6)]

@@ -1,4 +1,4 @@
-"""A query log to the number of searches for each query."""
+"""Reads a query log, and counts the searches for each query."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -35,7 +35,7 @@ def read_log(source: Source, *, columns: Sequence[str] = ()) -> pl.DataFrame:
     if table.has("count") or stored.height <= STREAM_ABOVE_ROWS:
         frame = _summed(frame, keys)
     else:
-        # Only the queries that were tidied can have met another, and the rest may be tens of millions.
+        # Only normalised queries can have become duplicates. Regrouping just those spares tens of millions of rows.
         tidied = pl.any_horizontal(frame[key].ne_missing(stored[key].cast(pl.String)) for key in keys)
         met = frame["query"].is_in(frame.filter(tidied)["query"].implode())
         frame = pl.concat([frame.filter(~met).select(*keys, count="copies"), _summed(frame.filter(met), keys)])
@@ -74,7 +74,7 @@ def _tallied_in_duckdb(rows: pl.LazyFrame, name: str) -> pl.DataFrame:
     faults: list[Exception] = []
 
     def batches(*_: Any) -> Iterator[pl.DataFrame]:
-        # An error that crossed the Arrow stream would take the process down, so it ends the stream and waits.
+        # An exception inside the Arrow stream would abort the process, so it is saved and raised afterwards.
         try:
             with reading(name):
                 yield from rows.collect_batches(maintain_order=False)
@@ -93,7 +93,7 @@ def _tallied_in_duckdb(rows: pl.LazyFrame, name: str) -> pl.DataFrame:
 
 
 def _refuse_unnamed_count(table: Table) -> None:
-    """A log with one row a query, or a query and day, was already counted: its rows must not weigh alike."""
+    """Refuse a log that looks aggregated but has no known count column, since each row would count as one search."""
     suspects = [column for column in table.others if not _NOT_A_COUNT.fullmatch(column)]
     if not suspects or "" in table.renames.get("count", ()) or table.has("search_id"):
         return

@@ -1,4 +1,4 @@
-"""Numbers as people and their spreadsheets write them."""
+"""Parses numbers in any regional format, with decimal commas and thousands separators."""
 
 import polars as pl
 
@@ -26,14 +26,14 @@ def with_numbers(frame: pl.DataFrame, table: Table, column: str) -> pl.DataFrame
         numbers = values.cast(pl.Float64, strict=False)
         may_group = column in ("count", "weight") and values.str.contains(r"\.\d{3}$").any()
         if may_group or numbers.null_count() > values.null_count():
-            numbers = _spelled(frame.with_columns(values), table, column)
+            numbers = _parse_formatted(frame.with_columns(values), table, column)
     if not numbers.is_finite().all():
         table.refuse(frame, numbers.is_infinite(), f"{column} is {{{column}}}, which is not a finite number")
         numbers = numbers.fill_nan(None)
     return frame.with_columns(numbers.alias(column))
 
 
-def _spelled(frame: pl.DataFrame, table: Table, column: str) -> pl.Series:
+def _parse_formatted(frame: pl.DataFrame, table: Table, column: str) -> pl.Series:
     text = frame[column].str.normalize("NFKC").str.strip_chars().str.to_lowercase().replace(NO_VALUE, None)
     text = text.str.replace("\u2212", "-").replace({"true": "1", "false": "0"})
     if column in _LARGE:
@@ -49,7 +49,7 @@ def _spelled(frame: pl.DataFrame, table: Table, column: str) -> pl.Series:
 
 
 def _thousands_mark(text: pl.Series, frame: pl.DataFrame, table: Table, column: str) -> str:
-    """A pattern for the mark that the whole column bears out."""
+    """A pattern for the thousands separator that is consistent with the whole column."""
     point, comma = text.str.contains(_POINT), text.str.contains(_COMMA)
     only_point, only_comma = point & ~comma, comma & ~point
     if only_point.any():
@@ -57,7 +57,7 @@ def _thousands_mark(text: pl.Series, frame: pl.DataFrame, table: Table, column: 
         return ","
     if only_comma.any():
         return r"\."
-    # What is left looks like 1,234 or 1.234. A count is whole, and a fixed number of places shows in every row.
+    # 1,234 and 1.234 are ambiguous, unless the column holds whole numbers or every row has three decimals.
     marked = point & text.str.contains("[.,]")
     if column in _WHOLE and not text.str.contains(".", literal=True).any():
         return ","
@@ -65,6 +65,6 @@ def _thousands_mark(text: pl.Series, frame: pl.DataFrame, table: Table, column: 
         table.refuse(
             frame,
             marked,
-            f"{column} {{{column}}} may have a decimal or a thousands mark. Remove thousands marks, or add a place",
+            f"{column} {{{column}}} may have a decimal or a thousands mark. Remove thousands marks, or add a decimal",
         )
     return "^$"

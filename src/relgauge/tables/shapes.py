@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from relgauge.common.errors import InputError
 
-# A column's other names, in tiers: a name in an earlier tier wins, and two in one tier are a doubt.
+# A column's other names, in tiers. A name in an earlier tier wins, and two from one tier are ambiguous.
 _QUERY = (
     "query_text search_term search_terms search_query user_query query_string search_keyword search_phrase "
     "search_text queries top_queries",
@@ -23,7 +23,7 @@ _ITEM_LISTS = (
     "item_ids doc_ids document_ids product_ids result_ids hit_ids skus ids",
     "results items hits docs ranking",
 )
-_CATALOGUE_ITEM = (_ITEM[0], "id", "item")  # in a catalogue, `id` is no row number and `doc` is the text
+_CATALOGUE_ITEM = (_ITEM[0], "id", "item")  # in a catalogue, `doc` is the item's text and not its id
 _RANK = ("position pos doc_position result_position result_rank rank_position", "ranking slot")
 _IMAGE = (
     "image_url image_path image_link image_uri image_file img_url",
@@ -49,6 +49,8 @@ _ENVELOPES = re.compile(r"^(_source\.)?(query_attributes\.)?")
 
 @dataclass(frozen=True)
 class Shape:
+    """The schema of one kind of table: its required and optional columns, each with tiers of other names."""
+
     name: str
     required: Mapping[str, Sequence[str]]
     optional: Mapping[str, Sequence[str]]
@@ -105,7 +107,7 @@ def parse_renames(columns: Sequence[str] | Mapping[str, str] | None) -> Renames:
 
 
 def plain(name: str) -> str:
-    """A column's name without what differs between writers: `Doc ID`, `doc_id` and `docId` are one name."""
+    """A column's name without case, spaces or punctuation, so that `Doc ID`, `doc_id` and `docId` are equal."""
     return re.sub(r"[\W_]", "", _ENVELOPES.sub("", name).casefold())
 
 
@@ -143,7 +145,7 @@ def match(header: Sequence[str], shape: Shape, renames: Renames, table: str) -> 
                 f"{table} has no {ours} column. {shape.name.capitalize()} needs {', '.join(shape.required)}; found "
                 f"{listed(header) or 'no columns'}. Name yours with --columns {ours}=NAME, or add a header row"
             )
-        # One option serves all of a command's tables, so a name that this one lacks is an error only if it is a slip.
+        # One option serves all of a command's tables, so a name that this one lacks is an error only if it is a typo.
         for theirs in () if names else renames.get(ours, ()):
             if theirs and (close := difflib.get_close_matches(theirs, header, 1, 0.8)):
                 raise InputError(f"{table} has no column {theirs!r} for --columns {ours}. Did you mean {close[0]!r}?")

@@ -159,6 +159,7 @@ def _unpack(path: Path, _version: int) -> list[Path]:
 
 @cache
 def _spooled(pipe: Path) -> Path:
+    """A temporary copy of a pipe's contents."""
     # A pipe can be read once, and a source is both read and hashed.
     with pipe.open("rb") as file:
         return copied(file, pipe.name)

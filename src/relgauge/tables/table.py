@@ -1,4 +1,4 @@
-"""Any source, opened as one of our tables: columns under our names, values still as they were stored."""
+"""Opens any source as a lazy table whose columns have our names. The values are not yet converted."""
 
 import re
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Stored values to the text that they stand for."""
+"""Converts stored values to normalised text."""
 
 import ast
 import json
@@ -10,7 +10,7 @@ from relgauge.common.errors import InputError
 from relgauge.tables.parsed import FORMULA, MAX_FIELD_BYTES, MAX_KEY_BYTES
 from relgauge.tables.table import Table, reading
 
-# Latin, Greek, Cyrillic, punctuation, kana, Chinese and Korean that normalising, which is slow, never changes or joins.
+# Characters that Unicode normalisation never changes or combines. Text made only of these can skip that slow step.
 SETTLED = (
     r"\x01-\x7f\xa1-\u02ff\u0388-\u0482\u2010-\u2027\u20a0-\u20bf\u2122"
     r"\u3001-\u3029\u3041-\u3096\u30a0-\u30ff\u4e00-\u9fff\uac00-\ud7a3\uff01-\uff9f"
@@ -20,7 +20,7 @@ _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 
 
 def as_text(values: pl.Series, table: Table) -> pl.Series:
-    """Text without the differences that nobody can see: space at its ends, and how spaces and accents are encoded."""
+    """Text without invisible differences: it is stripped, NFC-normalised, and no-break spaces become spaces."""
     if values.dtype.is_float():  # pandas turns a column of integers into floats as soon as one is missing
         values = values.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
     elif values.dtype.is_nested():
@@ -76,7 +76,7 @@ def refuse_long(frame: pl.DataFrame, table: Table, column: str, limit: int = MAX
 
 
 def with_queries(frame: pl.DataFrame, table: Table, *needing: str) -> pl.DataFrame:
-    """Drop the rows that have no query, unless they have something in `needing`, which would then be lost."""
+    """Drop the rows that have no query. Such a row with a value in a `needing` column is an error."""
     if frame["query"].has_nulls():
         lost = pl.col("query").is_null() & pl.any_horizontal(False, *(pl.col(name).is_not_null() for name in needing))
         table.refuse(frame, lost, "the query is empty. Every row needs its query: fill it in, or remove the row")

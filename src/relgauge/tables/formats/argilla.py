@@ -1,4 +1,4 @@
-"""Argilla's records, nested or flattened. Suggestions, drafts and discarded responses are no labels."""
+"""Argilla's records, nested or flattened. Suggestions, drafts and discarded responses do not count as labels."""
 
 from collections.abc import Iterator
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""CSV and its relatives. Every cell is read as text: only we know which columns are numbers."""
+"""CSV, TSV and other delimited text. Every cell is read as text, and numeric columns are converted later."""
 
 import csv
 import io
@@ -76,7 +76,7 @@ def _cells(body: bytes, header: Header, name: str, first: int) -> pl.DataFrame:
     # Databases write tab-separated text with no quoting, so there a quote may be part of the query.
     with suppress(InputError):
         cells = _parse(body, header, name, first, quoted=True)
-        # One query's opening quote and another's inch mark would swallow the rows between them.
+        # A stray quote in one query and an inch mark (") in a later one would merge all rows between them.
         spans_lines = cells.width > 1 and cells.height <= body.count(b"\n", 0, -1)
         if not (spans_lines and _is_regular(body, header, quoted=False)):
             return cells

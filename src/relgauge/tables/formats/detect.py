@@ -85,13 +85,13 @@ def _parse_text(part: Part, shape: Shape, renames: Renames) -> Parsed:
     is_list = shape in (LOG, REQUESTS) and part.path.suffix.lower() == ".txt" and "\t" not in head
     if is_list and not (header.complete and (header.lines == 1 or header.known > 1)):
         return Parsed(pl.scan_lines(part.path if streamed else data, name="query", glob=False))
-    if header.lines and not header.known:  # with no header, a complaint about the rows would hide the cause
+    if header.lines and not header.known:  # skip the rows, so that the error is about the missing header
         data, streamed = b"", False
     return delimited.scan_cells(part, header) if streamed else delimited.read_cells(data, header, part.name)
 
 
 def flat_table(parsed: Parsed, shape: Shape, renames: Renames, name: str) -> Parsed:
-    """The table with row numbers, with nested fields named parent.child, and out of any tool's own layout."""
+    """Number the rows, flatten nested fields to parent.child, and reshape another tool's export to our layout."""
     rows = parsed.rows
     while pl.Struct in rows.collect_schema().dtypes():
         rows = rows.unnest(pl.selectors.struct(), separator=".")

@@ -1,4 +1,4 @@
-"""Finding a table's header, which may stand under a title, and the separator that it uses."""
+"""Finds a table's separator and its header row, which may be below a title."""
 
 import csv
 import io
@@ -50,7 +50,7 @@ def find_header(head: str, shape: Shape, renames: Renames, name: str) -> Header:
 
 
 def best_header(cells: Sequence[Sequence[str | None]], shape: Shape, renames: Renames, separator: str = ",") -> Header:
-    """The first row that names the required columns, unless that row is a title. Failing that, the nearest miss."""
+    """The first row that names the required columns and is not a title. If there is none, the closest match."""
     rows = [[(cell or "").strip() for cell in row[: MAX_COLUMNS + 1]] for row in cells]
     widths = [max((place for place, cell in enumerate(row, 1) if cell), default=0) for row in rows]
     best = Header([], 0, separator=separator)
@@ -74,7 +74,7 @@ def best_header(cells: Sequence[Sequence[str | None]], shape: Shape, renames: Re
 
 
 def _is_data(row: list[str], found: dict[str, list[str]], widths: list[int]) -> bool:
-    """Whether a row such as `search,3` only continues the rows above it. `widths` ends with its own."""
+    """Whether a row such as `search,3` is data, though it holds a column's name. `widths` ends with this row's."""
     if len(widths) < 2 or widths[-2] < widths[-1]:
         return False
     everyday = len(found) < 2 and all(plain(name) in _EVERYDAY_WORDS for names in found.values() for name in names)
@@ -87,7 +87,7 @@ def _cells(line: str, separator: str) -> list[str]:
 
 
 def _distinct(names: list[str]) -> list[str]:
-    """A repeated name gains white space: still the same name to `match`, which reports it if the column is ours."""
+    """Make repeated names unique by appending white space. `match` ignores it, and so can report the duplicate."""
     uses: Counter[str] = Counter()
     distinct = []
     for name in names:

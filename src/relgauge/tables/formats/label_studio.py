@@ -1,4 +1,4 @@
-"""Label Studio's exports: JSON, and the flat JSON-MIN and CSV. Predictions and cancelled annotations are no labels."""
+"""Label Studio's exports: JSON, JSON-MIN and CSV. Predictions and cancelled annotations do not count as labels."""
 
 from dataclasses import replace
 from typing import Any

@@ -1,4 +1,4 @@
-"""What the readers of other tools' labels share."""
+"""Helpers shared by the readers of other tools' label files."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -56,7 +56,7 @@ def _count_keys(dtype: Any) -> int:
 def pairs_as(shape: Shape, pairs: list[Record]) -> list[Record]:
     """Rows of query, item_id and perhaps query_id, as the table that was asked for: each query or item once."""
     if shape is ITEMS:
-        # An item's fields are saved with each query, at different times: the fullest copy stands for it.
+        # An item's fields are saved with each query, at different times. Keep the longest copy.
         fullest = {row["item_id"]: row for row in sorted(pairs, key=lambda row: len(str(row | {"query": ""})))}
         return [{name: value for name, value in row.items() if name != "query"} for row in fullest.values()]
     if shape is QUERIES:
@@ -69,7 +69,7 @@ def pairs_as(shape: Shape, pairs: list[Record]) -> list[Record]:
 def annotated_rows(tasks: Sequence[tuple[Record, Answers]], shape: Shape) -> list[Record]:
     """A row for each rater of each task, from a tool where the user names both the task's fields and the questions.
 
-    A lone question is the label. Of several, the label is found by its name, like any other column.
+    If there is one question, its answer is the label. Otherwise the label is found by name, like any other column.
     """
     if shape is not LABELS:
         return [fields for fields, _ in tasks]

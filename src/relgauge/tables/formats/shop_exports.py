@@ -35,7 +35,7 @@ def reshape(parsed: Parsed, shape: Shape, renames: Renames, name: str) -> Parsed
     ]
     titles = [column for column in shared if plain(column) in ("title", "name", "producttitle", "productname")]
     has_parents = parent and any(key == "type" or key.endswith("sku") for key in header)
-    # Only a row with no title is a bare variant. Others are complete, and their empty cells are meant.
+    # Only a row with no title inherits from its product. In other rows, empty cells are intentional.
     bare = None
     if group and group != item_id and titles:
         bare = (pl.col(titles[0]).str.strip_chars().fill_null("") == "") & pl.col(group).is_not_null()
