@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Any
 
 import polars as pl
@@ -39,11 +40,23 @@ def read_json(
 
 
 def parse_json(text: str | bytes, name: str) -> Any:
-    _refuse_deep(pl.Series([text]).cast(pl.String), name)
     try:
-        return json.loads(text, parse_constant=lambda _: None, strict=False)
+        document = json.loads(text, parse_constant=lambda _: None, strict=False)
     except ValueError as error:
         raise InputError(f"{name} is not valid JSON: {error}") from None
+    except RecursionError:
+        raise _too_deep(name) from None
+    # Without Polars, whose cost for each call would be half the time of `collect`.
+    level = [[document]]
+    for _ in range(MAX_JSON_DEPTH + 1):
+        members = chain.from_iterable(value.values() if isinstance(value, dict) else value for value in level)
+        if not (level := [member for member in members if type(member) in (dict, list)]):
+            return document
+    raise _too_deep(name)
+
+
+def _too_deep(name: str) -> InputError:
+    return InputError(f"{name}: JSON is nested deeper than the limit of {MAX_JSON_DEPTH} levels")
 
 
 def _refuse_deep(texts: pl.Series, name: str) -> None:
@@ -54,7 +67,7 @@ def _refuse_deep(texts: pl.Series, name: str) -> None:
         marks = np.frombuffer(text.encode(), np.uint8)
         steps = np.isin(marks, list(b"[{")).astype(np.int8) - np.isin(marks, list(b"]}"))
         if steps.cumsum(dtype=np.int32).max(initial=0) > MAX_JSON_DEPTH:
-            raise InputError(f"{name}: JSON is nested deeper than the limit of {MAX_JSON_DEPTH} levels")
+            raise _too_deep(name)
 
 
 def _may_be_deep(texts: Any) -> Any:
