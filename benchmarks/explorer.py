@@ -92,12 +92,17 @@ def report(name: str, seconds: list[float]) -> None:
 def time_explorer(run: Path) -> None:
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        started = time.perf_counter()
+        starts = []
+        for _ in range(3):
+            started = time.perf_counter()
+            with served("view", run) as link:
+                page.goto(link)
+                page.wait_for_selector("#queries li")
+                starts.append(time.perf_counter() - started)
+        report("Command to first page", starts)
         with served("view", run) as link:
-            report("Command to link", [time.perf_counter() - started])
             page.goto(link)
             page.wait_for_selector("#queries li")
-            report("Command to first page", [time.perf_counter() - started])
             texts = [
                 text.split()[0][: 2 + n % 5] for n, text in enumerate(page.locator(".words bdi").all_inner_texts())
             ]

@@ -115,7 +115,7 @@ def test_a_grade_that_is_set_is_kept_and_shown_and_counts_in_nothing(shop, start
     link = start(view, "run").link
     assert texts(part(link, "queries", "show=overridden"), ".words > bdi") == ["query 3"]
     assert texts(part(link, "detail", "query=query+3"), ".override .chip") == ["1", "1"]
-    assert read_labels("run/overrides.csv", for_training=True).rows() == [("query 3", "b", 1)]
+    assert read_labels("run/overrides.csv", for_training=True).rows() == [("query 3", "b", 1, True)]
     assert all(path.read_bytes() == content for path, content in files.items())
     for refused in (
         lambda: shop(LISTS, labels=[before.labels.select("query", "item_id", "label"), "run/overrides.csv"], out=None),

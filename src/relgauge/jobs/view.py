@@ -15,7 +15,7 @@ from relgauge.jobs import options as opt
 from relgauge.tables.source import Source
 from relgauge.web.explored_run import Additions, treatment_folders
 from relgauge.web.exploring import OpenRuns, exploring_routes
-from relgauge.web.server import serve
+from relgauge.web.server import compile_in_background, serve
 
 DEFAULT_PORT = 8738
 
@@ -53,6 +53,7 @@ def view(
         raise InputError("that result was not kept: call compare or evaluate with out=, and pass its result or folder")
     folder = Path(path).expanduser()
     additions = Additions(items, queries, human, scale, columns, replace_items=not options.is_from_config("items"))
+    compile_in_background("explorer", "app", "base", "parts", "evaluation_parts", "lists")
     runs = OpenRuns(folder, additions, headers)
     with closing(runs.pictures):
         explorer = runs.explorer({})

@@ -10,6 +10,7 @@ import os
 import re
 import secrets
 import socket
+import threading
 from contextlib import closing, suppress
 from typing import Any
 
@@ -22,6 +23,7 @@ from relgauge.common.errors import InputError
 from relgauge.common.text import tell
 from relgauge.report.html import environment
 
+_TEMPLATES = environment("relgauge.web", "relgauge.report")
 _LARGEST_REQUEST = 65_536
 _LOOPBACK_NAME = re.compile(r"(?i)(localhost|127(\.\d+){3}|\[::1\])(:\d+)?")
 _HEADERS = {
@@ -34,7 +36,13 @@ _HEADERS = {
 
 def render(template: str, **values: Any) -> str:
     """A template of this package, which may extend and import those of the report."""
-    return environment("relgauge.web", "relgauge.report").get_template(template).render(values)
+    return _TEMPLATES.get_template(template).render(values)
+
+
+def compile_in_background(*prefixes: str) -> None:
+    """Compile the templates whose names start so, which the first requests would otherwise wait for."""
+    names = _TEMPLATES.list_templates(filter_func=lambda name: name.startswith(prefixes))
+    threading.Thread(target=lambda: [_TEMPLATES.get_template(name) for name in names], daemon=True).start()
 
 
 def field(name: str, *types: type) -> Any:
