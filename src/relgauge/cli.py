@@ -60,7 +60,7 @@ def _run(command: str, options: dict[str, Any]) -> int:
     except OSError as error:
         with suppress(OSError):
             sys.stdout.close()  # or Python would try the same write again as it exits
-        if not isinstance(error, BrokenPipeError):  # `| head` has all that it wanted
+        if not isinstance(error, BrokenPipeError):  # the reader, such as `head`, closed the pipe on purpose
             tell(f"relgauge {command}: cannot print the result: {error.strerror}")
             return status or BAD_INPUT
     return status
@@ -128,7 +128,7 @@ class _Version(argparse.Action):
 
 
 class _Once(argparse.Action):
-    """An option with one value. argparse would let a second value replace the first without a word."""
+    """An option with one value. argparse would let a second value replace the first silently."""
 
     def __call__(self, parser: argparse.ArgumentParser, given: argparse.Namespace, value: Any, _: Any = None) -> None:
         if (earlier := getattr(given, self.dest, value)) != value:

@@ -50,7 +50,7 @@ class PastRun:
     kind: str  # comparison, evaluation or leaderboard
     ranker: str  # the treatment, the one arm, or the best arm
     control: str | None
-    arms: int  # that were ranked; 1 but for a leaderboard
+    arms: int  # the number of arms on a leaderboard, and otherwise 1
     judge: str
     judge_id: str  # the hash of the judge or of its table, or else `labels_id`
     labels_id: str  # the hashes of the tables of --labels
@@ -63,14 +63,14 @@ class PastRun:
     weighting: str
     metric: str
     score: Figure  # the ranker's own level. A comparison gives it no interval
-    score_exact: bool  # False if missing labels or lists, or a budget, leave the score open
+    score_exact: bool  # False if missing labels or lists, or a budget, make the score an estimate
     judged: Verdict | None  # a comparison's verdict as it was run
     audit: PastAudit | None
     changed: list[str] = field(default_factory=list)  # since the previous run of its series
 
     @property
     def series(self) -> str:
-        """Runs are followed together if they measure the same: the lift, or one metric's level."""
+        """The chart that the run belongs to: the lift for a comparison, or the metric for an evaluation."""
         return "lift" if self.judged else self.metric
 
     @property
@@ -81,7 +81,7 @@ class PastRun:
 
 @dataclass(frozen=True)
 class JudgeRecord:
-    """How far the audits of one judge's runs found it to be off, in sDCG."""
+    """The bias of one judge, in sDCG, over all audits of its runs."""
 
     judge: str
     audits: int
@@ -165,7 +165,7 @@ def _read(path: Path, name: str, metric: str | None) -> PastRun:
         measured = {row["name"]: row for row in ranker["metrics"]}
         metric = metric if metric in measured else result.get("metric") or next(iter(measured))
         score, exact = _figure(measured[metric], "value", "ci_low", "ci_high"), measured[metric]["exact"]
-    allowance = result.get("label_error") or {}  # version 0.2 made none
+    allowance = result.get("label_error") or {}  # version 0.2 made no allowance for label errors
     labels_id = "+".join(sorted(found for name, found in inputs.items() if re.fullmatch(r"labels( \d+)?", name)))
     judge = PurePath(result["judge"]).name if PurePath(result["judge"]).is_absolute() else result["judge"]
     return PastRun(

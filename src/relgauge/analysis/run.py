@@ -67,7 +67,7 @@ class Run:
 
     @contextmanager
     def amended(self) -> Iterator[Run]:
-        """This run in an empty folder. Files written there join the run all at once, and go when it is replaced."""
+        """Yield this run with a temporary folder. Files written there are added to the run atomically at the end."""
         with self.locked(), amendment(self.folder) as draft:
             yield replace(self, folder=draft.path)
 

@@ -1,7 +1,7 @@
-"""Writing a run's folder: one writer at a time, wholly old or wholly new, and no file of the user's lost.
+"""Writes a run's folder atomically, with one writer at a time, and without losing any of the user's files.
 
-`state/written.json` has the hash of each file that the run wrote. The next run deletes those that still match, keeps
-those that were edited under another name, and does not touch any other file, such as people's answers.
+`state/written.json` has the hash of each file that the run wrote. The next run deletes those that still match, renames
+those that were edited, and does not touch any other file, such as people's answers.
 """
 
 import hashlib
@@ -56,7 +56,7 @@ class Draft:
         names = [f"{n}-{re.sub(r'[^A-Za-z0-9_-]+', '_', name)[:60]}" for n, name in enumerate(treatments, 1)]
         _refuse_audited(self.folder)
         for name in names:
-            _refuse_foreign(self.folder / name)
+            _refuse_non_run_folder(self.folder / name)
         return [Draft(self.folder / name, self.path / name) for name in names]
 
 
@@ -74,7 +74,7 @@ def new_run(out: str | os.PathLike[str] | None, *inputs: object) -> Iterator[Dra
     if "://" in str(out):
         raise InputError("results are written to this machine: give a local path, and copy the folder afterwards")
     folder = Path(out).expanduser()
-    _refuse_foreign(folder)
+    _refuse_non_run_folder(folder)
     for run in _runs_in(folder):
         for name in _RESERVED:
             refuse_replacing(run / name, *inputs)
@@ -105,7 +105,7 @@ def exclusive(folder: Path, wait: float = _WAIT_SECONDS) -> Iterator[None]:
 
 @contextmanager
 def amendment(folder: Path) -> Iterator[Draft]:
-    """Add files to a run or replace some. They go when the run is replaced. The caller holds `exclusive`."""
+    """Add or replace files of a run. They are deleted when the run is replaced. The caller holds `exclusive`."""
     with _drafting(folder) as draft:
         yield draft
         written, new = _written_files(folder), _hashes(draft.path)
@@ -130,7 +130,7 @@ def query_set(folder: Path) -> str | None:
 
 
 def read_whole[T](folder: Path, read: Callable[[Path], T]) -> T:
-    """`read(folder)`, again if the run was replaced meanwhile. It takes no lock, so the folder may be read-only."""
+    """Call `read(folder)`, and retry if the run was replaced meanwhile. With no lock, it works on read-only folders."""
     while True:
         _finish_interrupted(folder)
         before = created(folder)
@@ -151,7 +151,7 @@ def _finish_interrupted(folder: Path) -> None:
                 folders.recover(place)
 
 
-def _refuse_foreign(folder: Path) -> None:
+def _refuse_non_run_folder(folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
         raise InputError(f"--out names a folder, and {folder} is a file")
     _finish_interrupted(folder)
@@ -207,12 +207,12 @@ def _install_run(draft: Draft) -> None:
 
 
 def _install(draft: Draft, old: dict[str, str | None], runs: list[Path]) -> None:
-    """`old` has the files that make way, each with its hash as it was written, if that is known."""
+    """`old` maps each file to be replaced to the hash that it had when it was written, or None if that is unknown."""
     with ExitStack() as stack:
         for run in runs:
             stack.enter_context(run_lock(run))
         outgoing = {
-            name: _kept_as(draft, name, written) for name, written in old.items() if (draft.folder / name).is_file()
+            name: _backup_name(draft, name, written) for name, written in old.items() if (draft.folder / name).is_file()
         }
         folders.install(draft.path, draft.folder, outgoing, last=[RECORD, "result.json"])
     for name, kept in outgoing.items():
@@ -221,8 +221,8 @@ def _install(draft: Draft, old: dict[str, str | None], runs: list[Path]) -> None
             tell(f"{draft.folder / name} {why}, so it is kept as {draft.folder / kept}.")
 
 
-def _kept_as(draft: Draft, name: str, written: str | None) -> str | None:
-    """The name under which an old file is kept, or None if it holds nothing of the user's."""
+def _backup_name(draft: Draft, name: str, written: str | None) -> str | None:
+    """The name under which to keep an old file, or None if the user has not edited it."""
     if Path(name).parent.name == "state" or (found := sha256_of(draft.folder / name)) == written:
         return None
     if (draft.path / name).exists() and sha256_of(draft.path / name) == found:
@@ -251,7 +251,7 @@ def _written_files(folder: Path) -> dict[str, str | None]:
 
 
 def _remove_if_unused(folder: Path, empty: list[Path]) -> None:
-    """Leave nothing behind where there is no run: `empty` are the folders to remove if they hold only locks."""
+    """If no run was written, remove the folders in `empty`, provided that they hold only lock files."""
     if empty and not _is_run(folder):
         with suppress(OSError, InputError), exclusive(folder, wait=0):
             for lock in (folder / "state").glob("*.lock"):

@@ -21,7 +21,7 @@ def home() -> Path:
 
 
 def spare_name(path: Path) -> Path:
-    """Where to keep a file that is about to be replaced: `audit-before-1.csv` for `audit.csv`, then `-2`."""
+    """A backup name for a file that is about to be replaced: `audit-before-1.csv` for `audit.csv`, then `-2`."""
     suffix = "".join(path.suffixes[-2:]) if path.suffix == ".gz" else path.suffix
     names = (path.with_name(f"{path.name.removesuffix(suffix)}-before-{n}{suffix}") for n in count(1))
     return next(name for name in names if not os.path.lexists(name))

@@ -1,7 +1,7 @@
 """Replace several files of a folder in one atomic step, and leave its other files alone.
 
 A copy of the folder is made of hard links, updated, and exchanged with the folder by one system call. The original is
-then updated out of sight and exchanged back, so it keeps its permissions, and a shell that is in it is not stranded.
+then updated too and exchanged back, so that it keeps its permissions and remains valid as a shell's working directory.
 
 Where that cannot be done (Windows, NFS, a mount point, the working directory), the files are renamed one by one under a
 journal: a failure undoes the renames, and `recover` completes them after a crash.
@@ -46,7 +46,7 @@ def install(draft: Path, folder: Path, outgoing: Mapping[str, str | None], last:
     """Move the draft's files into the folder.
 
     `outgoing` maps each old file that must make way to its new name, or to None to delete it. Files whose names end
-    in `last` are the first to go and the last to come, so a folder that has them is complete.
+    in `last` are removed first and added last, so a folder that has them is complete.
     """
     folder, scratch = folder.resolve(), draft.parent
     incoming = sorted(files_in(draft), key=lambda name: name.endswith(tuple(last)))
@@ -117,7 +117,7 @@ def _link_updated_copy(
 
 
 def _exchange(one: Path, other: Path) -> bool:
-    """Whether the two folders traded places. Python's library has no call for this."""
+    """Swap two folders atomically, and return whether that worked. Python's standard library cannot do this."""
     paths = os.fsencode(one), os.fsencode(other)
     if sys.platform == "darwin":
         return ctypes.CDLL(None).renamex_np(*paths, _RENAME_EXCHANGE) == 0

@@ -9,7 +9,7 @@ from relgauge.common.errors import InputError
 FROM_CONFIG: ContextVar[dict[str, Any] | None] = ContextVar("from_config", default=None)
 """The options that the running command took from relgauge.toml, for its result."""
 
-# Above these, a value with no % sign is ambiguous. Typed text is more likely to lack the sign than a Python number.
+# Above these, a value with no % sign is ambiguous. The limit is lower for typed text, where the sign is often left out.
 _LARGEST_BARE_TEXT, _LARGEST_BARE_NUMBER = 0.02, 0.2
 
 
@@ -42,7 +42,8 @@ def whole(value: Any, option: str, least: int, most: int | None = None) -> int:
 
 def one_of(value: str, option: str, *choices: str) -> None:
     if value not in choices:
-        raise InputError(f"{option} takes {', '.join(choices[:-1])} or {choices[-1]}, not {value!r}")
+        expected = f"{', '.join(choices[:-1])} or {choices[-1]}".removeprefix(" or ")
+        raise InputError(f"{option} takes {expected}, not {value!r}")
 
 
 def not_both(**given: Any) -> None:

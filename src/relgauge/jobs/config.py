@@ -29,7 +29,7 @@ _NOT_FOR = {
     "gate": "validate",
     "seed": "audit",
 }
-# Pairs of options that cannot be combined: to give one overrules the file's other.
+# Mutually exclusive options. If the caller gives one, the file's value for the other is ignored.
 _ALTERNATIVES = (
     ("judge", "judged"),
     ("sample", "log"),
@@ -65,7 +65,7 @@ def with_config(command: str, commands: Collection[str]) -> Callable[..., Result
             raise InputError(f"give {' and '.join(lacking)}")
         if file is None or not stated:
             return function(*arguments, **given)
-        values = {name: _located(value, options[name], file) for name, value in stated.items()} | given
+        values = {name: _resolve_path(value, options[name], file) for name, value in stated.items()} | given
         if "columns" in stated and "columns" in given:
             values["columns"] = stated["columns"] + _entries(given["columns"])
         shown = {name: _without_secrets(name, value) for name, value in stated.items()}
@@ -96,7 +96,7 @@ def _read(file: Path, command: str, commands: Collection[str]) -> Values:
     sections = {name: document.pop(name) for name in commands if isinstance(document.get(name), dict)}
     shared, own = {}, {}
     for name, value in _keys(document, str(file)):
-        # Each command that is looked at must be imported, so this one and the broadest go first.
+        # Checking a command imports it, so try this one first, and then `compare`, which has the most options.
         places = dict.fromkeys([command, "compare", *commands])
         taker = next((place for place in places if _reaches(name, place)), None)
         if taker is None:
@@ -163,7 +163,7 @@ def _entries(columns: Any) -> list[str]:
 
 
 def _unless_overruled(stated: Values, given: Values) -> Values:
-    """What is left of `stated` once `given` wins over the same options, and over those that it cannot go with."""
+    """The options of `stated` that `given` neither overrides nor conflicts with."""
     chosen = {name for name, value in given.items() if value is not None and value is not False}
     overruled = {*given} | {name for pair in _ALTERNATIVES if chosen.intersection(pair) for name in pair}
     if {"judge", "judged"} & {*stated} & overruled and _judges(stated) != _judges(given):
@@ -187,10 +187,10 @@ def _judges(values: Values) -> list[str]:
     return [str(judge) for value in named for judge in (value if isinstance(value, list | tuple) else [value])]
 
 
-def _located(value: Any, option: Option, file: Path) -> Any:
+def _resolve_path(value: Any, option: Option, file: Path) -> Any:
     """A relative path starts at the file's folder."""
     if isinstance(value, list):
-        return [_located(member, option, file) for member in value]
+        return [_resolve_path(member, option, file) for member in value]
     if not option.takes_path or not isinstance(value, str) or "://" in value or file.parent == Path():
         return value
     path = file.parent / Path(value).expanduser()

@@ -79,7 +79,7 @@ type Absent = Annotated[
 type K = Annotated[
     int | None, "how many results of each list count (default: 25, or the longest list if shorter)", Group.MEASURE
 ]
-type ShortLists = Annotated[bool, "an arm's lists really are shorter than another's", Group.MEASURE]
+type ShortLists = Annotated[bool, "accept an arm whose lists are shorter than another's", Group.MEASURE]
 type Ties = Annotated[
     Literal["file", "trec_eval"],
     "the order of results with equal scores: the file's, or trec_eval's (by item id, descending)",

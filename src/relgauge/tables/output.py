@@ -44,7 +44,7 @@ class Output:
             if _has_content(self.path) and self.writer() != self.command and sha256_of(self.path) != new:
                 kept = self._file.rename(spare_name(self._file))
                 tell(f"{self.path} was edited or written elsewhere, so it is kept as {kept}.")
-        with suppress(OSError):  # with no record, the next write only keeps a needless copy
+        with suppress(OSError):  # without this record, the next write merely makes an unneeded backup
             write_text(self._record, f"{new} {self.command}")
             write_text(self._record.parent / ".gitignore", "*")
 

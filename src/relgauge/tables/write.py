@@ -65,7 +65,7 @@ def write_table(
             case ".json":
                 frame.write_json(draft)
             case ".xlsx":
-                # A sheet's text never runs, but an apostrophe that it really starts with must outlast our readers.
+                # Text cells never run as formulas. Only a real leading apostrophe is escaped, as we strip one.
                 _write_sheet(_with_apostrophes(flattened(frame), FORMULA.replace("'*", "'+")), draft)
             case kind:
                 _with_apostrophes(flattened(frame), FORMULA).write_csv(
