@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import polars as pl
+
 from relgauge.analysis.results import Comparisons
 from relgauge.analysis.run import save_overview, save_run
 from relgauge.analysis.run_folder import Draft
@@ -17,9 +19,12 @@ def write_comparison(
 ) -> None:
     items, columns = source.options.items, source.options.columns
     parts = draft.parts([result.name for result in results.treatments])
+    ids = pl.concat(one.graded.experiment.pairs["item_id"] for one in labelled).unique()
+    catalogue = None if items is None else read_items(items, ids, columns=columns, measurements=True)
     for part, result, one in zip(parts, results.treatments, labelled, strict=True):
-        ids = one.graded.experiment.pairs["item_id"].unique()
-        snapshot = None if items is None else read_items(items, ids, columns=columns, measurements=True)
+        snapshot = catalogue
+        if catalogue is not None and len(parts) > 1:
+            snapshot = catalogue.join(one.graded.experiment.pairs, "item_id", how="semi", maintain_order="left")
         metrics = result.per_query.select(f"{m.name} {arm}" for m in result.metrics for arm in ("control", "treatment"))
         run = save_run(
             part, result, one.graded, one.labels, snapshot, source.guideline, source.rate(), tables={"metrics": metrics}
