@@ -1,4 +1,4 @@
-"""`evaluate` with five metrics on 20,000 queries as a whole process, against ir_measures and ranx."""
+"""`evaluate` with five metrics on 20,000 queries, from TREC files, against ir_measures and ranx."""
 
 import argparse
 import json
@@ -6,23 +6,29 @@ import sys
 from pathlib import Path
 
 from compare_speed import write_experiment
-from timing import fastest
+from timing import timed
 
+# Each peer gets the metrics in its quickest form: RR with a cutoff would make ir_measures go through the run twice.
 METRICS = ["nDCG@10", "P(rel=2)@10", "RR(rel=2)", "AP(rel=2)", "R(rel=2)@25"]
-# Each peer gets the metrics in its quickest form: RR with a cutoff would make ir_measures read the run twice.
-IR_MEASURES = f"""
-import sys
-from ir_measures import AP, P, R, RR, calc_aggregate, nDCG, read_trec_qrels, read_trec_run
-measures = [{", ".join(METRICS)}]
-found = calc_aggregate(measures, read_trec_qrels(sys.argv[2]), read_trec_run(sys.argv[1]))
-print([found[measure] for measure in measures])
+SCRIPT = """
+import sys, time
+{imports}
+run, qrels, started = *sys.argv[1:], time.perf_counter()
+{work}
+print([time.perf_counter() - started, *map(float, scores)])
 """
-RANX = """
-import sys, ranx
-qrels, run = ranx.Qrels.from_file(sys.argv[2], kind="trec"), ranx.Run.from_file(sys.argv[1], kind="trec")
-found = ranx.evaluate(qrels, run, ["ndcg@10", "precision@10-l2", "mrr-l2", "map-l2", "recall@25-l2"])
-print([float(value) for value in found.values()])
-"""
+RELGAUGE = SCRIPT.format(
+    imports="from relgauge import evaluate",
+    work=f"scores = [found.value for found in evaluate(run, labels=qrels, scale='0-5', metrics={METRICS}).metrics]",
+)
+IR_MEASURES = SCRIPT.format(
+    imports=f"from ir_measures import *; measures = [{', '.join(METRICS)}]",
+    work="scores = map(calc_aggregate(measures, read_trec_qrels(qrels), read_trec_run(run)).get, measures)",
+)
+RANX = SCRIPT.format(
+    imports="from ranx import *; measures = ['ndcg@10', 'precision@10-l2', 'mrr-l2', 'map-l2', 'recall@25-l2']",
+    work="scores = evaluate(Qrels.from_file(qrels, kind='trec'), Run.from_file(run, kind='trec'), measures).values()",
+)
 
 
 def main() -> None:
@@ -33,23 +39,21 @@ def main() -> None:
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
     write_experiment(options.folder)
-    run, qrels, run_csv, labels_csv = (
-        options.folder / f"{name}.{kind}" for kind in ("txt", "csv") for name in ("control", "labels")
-    )
-    ours = [sys.executable, "-m", "relgauge", "evaluate", "--json", "--scale", "0-5", "--metrics", *METRICS]
-    commands = {
-        "relgauge, TREC files": [*ours, "--labels", qrels, "--", run],
-        "relgauge, CSV": [*ours, "--labels", labels_csv, "--", run_csv],
-        "ir_measures": [sys.executable, "-c", IR_MEASURES, run, qrels],
+    run, qrels = options.folder / "control.txt", options.folder / "labels.txt"
+    command = [sys.executable, "-m", "relgauge", "evaluate", run, "--labels", qrels, "--scale", "0-5"]
+    scripts = {"relgauge, Python": (sys.executable, RELGAUGE), "ir_measures": (sys.executable, IR_MEASURES)}
+    scripts |= {"ranx": (options.ranx, RANX)} if options.ranx else {}
+    commands = {"relgauge, command": [*command, "--metrics", *METRICS]} | {
+        name: [python, "-W", "ignore", "-c", script, run, qrels] for name, (python, script) in scripts.items()
     }
-    if options.ranx:
-        commands["ranx"] = [options.ranx, "-W", "ignore", "-c", RANX, run, qrels]
-    results = fastest(commands, options.repeats)
-    for name, (seconds, gigabytes, output) in results.items():
-        found = json.loads(output)
-        values = [metric["value"] for metric in found["metrics"]] if name.startswith("relgauge") else found
-        ratio, scores = seconds / results["relgauge, TREC files"][0], " ".join(f"{value:.9f}" for value in values)
-        print(f"{name:22} {seconds:6.2f} s  {ratio:5.1f}x  {gigabytes:.1f} GB  {scores}")
+    rounds = [{name: timed(words) for name, words in commands.items()} for _ in range(options.repeats)]
+    print(f"{'':20}{'process':>9}{'after imports':>15}")
+    for name in commands:
+        line = f"{name:20}{min(one[name][0] for one in rounds):7.2f} s"
+        if name in scripts:
+            seconds, *scores = min(json.loads(one[name][2]) for one in rounds)
+            line += f"{seconds:13.2f} s  " + " ".join(f"{score:.9f}" for score in scores)
+        print(line)
 
 
 if __name__ == "__main__":
