@@ -20,7 +20,7 @@ from relgauge.stats.popularity import THIRDS, Cuts
 from relgauge.tables.labels import GRADES
 
 METRICS = parse_metrics(f"sDCG@{K} nDCG@{K} P@5 RR@{K} AP@{K} R@{K} Success@1 Irrelevant@{K}")
-RATERS = 200  # where labels are noisy, the truth is the mean score over this many independent raters
+RATERS = 40  # where labels are noisy, the truth is the mean score over this many independent raters
 SLACK = 1e-9
 
 

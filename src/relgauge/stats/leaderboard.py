@@ -22,7 +22,7 @@ def lead_p_value(domain: Domain, least_lead: Measure) -> float:
 
 
 def holm(p_values: Floats) -> Floats:
-    """Adjusted p-values, which hold the chance of any false finding to their level."""
+    """The p-values, adjusted by Holm's step-down method."""
     order = np.argsort(p_values)
     adjusted = np.empty(len(order))
     adjusted[order] = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1))

@@ -13,7 +13,10 @@ from relgauge.stats.leaderboard import holm
 def rank_arms(
     names: Sequence[str], scores: Sequence[float], p_value: Callable[[int, int], float]
 ) -> dict[int, Standing]:
-    """Each arm's standing under its number, best first. `p_value(leader, other)` tests the leader's lead."""
+    """Each arm's standing under its number, best first. `p_value(leader, other)` tests the leader's lead.
+
+    The true best is ruled out at most 5% of the time. Among many equal arms, that is the risk for each one alone.
+    """
     leader, *others = sorted(range(len(names)), key=lambda arm: (-round(scores[arm], 12), names[arm]))
     adjusted = holm(np.array([p_value(leader, other) for other in others])).tolist()
     standings = {leader: Standing(1, names[leader], True, None)}

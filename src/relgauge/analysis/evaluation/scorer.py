@@ -17,6 +17,8 @@ from relgauge.stats.metrics.names import Metric
 from relgauge.stats.metrics.scores import bound_difference, grade_weights, score_lists, variance_at_a_threshold
 from relgauge.stats.rankings import Rankings
 
+_NOISIEST_QUERY = 2  # times the variance between queries: one with few relevant items is noisier than the average
+
 
 @dataclass(frozen=True)
 class Scorer:
@@ -44,8 +46,9 @@ class Scorer:
     def difference(self, arm: int, other: int, metric: Metric) -> Bounded:
         """`arm` minus `other`."""
         own, theirs = self.scores(arm, metric), self.scores(other, metric)
-        error = self._error(metric, {arm: 1, other: -1})
-        point = replace(subtract(own.point, theirs.point), label_error=error)
+        point = subtract(own.point, theirs.point)
+        error = self._error(metric, {arm: 1, other: -1}, point.value)
+        point = replace(point, label_error=error)
         if own.low is own.high and theirs.low is theirs.high:
             return Bounded(point, point, point)
         low, high = subtract(own.low, theirs.high), subtract(own.high, theirs.low)
@@ -64,9 +67,10 @@ class Scorer:
     def _score(self, arm: int, metric: Metric) -> Bounded:
         lacks, shares = self.arms.lacks[arm], self.arms.shares
         by_list = score_lists(metric, self.lists[arm], self.labels)
+        point = self._by_query(arm, by_list[1])
         # With each query drawn once, the noise of its labels is part of the variance between queries.
-        error = None if self.arms.weighting == "equal" else self._error(metric, {arm: 1})
-        point = replace(self._by_query(arm, by_list[1]), label_error=error)
+        error = None if self.arms.weighting == "equal" else self._error(metric, {arm: 1}, point.value)
+        point = replace(point, label_error=error)
         if not lacks.any() and np.array_equal(by_list[0], by_list[2]):
             return Bounded(point, point, point)
         low, high = (replace(self._by_query(arm, by_list[end]), label_error=error) for end in (0, 2))
@@ -85,8 +89,8 @@ class Scorer:
         rankings = replace(rankings, match_query=self.lists[arm].list_query, lists=own)
         return average_matches(rankings, self.arms.shares, values, None)
 
-    def _error(self, metric: Metric, signs: dict[int, int]) -> QueryError | None:
-        """What errors in the labels do to the sum of some arms' scores, each with its sign."""
+    def _error(self, metric: Metric, signs: dict[int, int], values: Floats) -> QueryError | None:
+        """What errors in the labels do to the sum of some arms' scores, each with its sign. `values` is that sum."""
         if self.label_error is None:
             return None
         arms, pairs = self.arms, self.arms.pairs.height
@@ -99,7 +103,11 @@ class Scorer:
         error = self.label_error
         if metric.definition.binary:
             error = replace(error, variance=variance_at_a_threshold(error.variance, float(by_rank.sum())))
-        return error.of_sum(one_match_a_query(arms.pair_query, arms.lacks[list(signs)].any(axis=0)), weights)
+        found = error.of_sum(one_match_a_query(arms.pair_query, arms.lacks[list(signs)].any(axis=0)), weights)
+        if metric.definition.binary and not metric.definition.additive and (noisy := found.variance > 0).any():
+            # One label can halve RR or AP, which no weights describe. So all the spread between queries may be noise.
+            return replace(found, variance=np.maximum(found.variance, noisy * _NOISIEST_QUERY * values[noisy].var()))
+        return found
 
 
 def least_score(metric: Metric) -> float:
