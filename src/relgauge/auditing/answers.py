@@ -58,12 +58,12 @@ class AnswerLog:
     def __init__(self, files: AnswerFiles, scale: Scale) -> None:
         self.files, self.scale = files, scale
         self.current = current_answers(files.journal)
-        if self.current:  # a crash may have come between an answer and its copy
+        if self.current:  # a crash may have left the table behind the journal
             with files.lock:
                 self._update_table()
 
     def record(self, answer: Answer) -> None:
-        """The answer is on the disk when this returns."""
+        """The answer is synced to disk before this returns."""
         answer = answer | {"scale": str(self.scale)}
         with self.files.lock:
             _append(self.files.journal, answer)

@@ -1,4 +1,4 @@
-"""A horizontal axis of lift, and intervals on it. Places are percentages, so one chart fits any width."""
+"""A horizontal axis of lift, and intervals on it. Positions are percentages, so a chart fits any width."""
 
 import math
 from collections.abc import Sequence
@@ -39,7 +39,7 @@ class Axis:
 
     @classmethod
     def around(cls, spans: Sequence[Span], margin: float, *, reach: float = math.inf) -> Axis:
-        """Holds zero, the margin and every lift, and the intervals for up to `reach` times that width beyond them."""
+        """An axis that covers zero, the margin and every lift. Intervals extend it by at most `reach` times that span."""
         points = [0.0, -margin, margin, *(span.lift for span in spans if span.lift is not None)]
         room = reach * max(max(points) - min(points), _NARROWEST)
         ends = [end for span in spans for end in span.ends if math.isfinite(end)]

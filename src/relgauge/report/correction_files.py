@@ -1,4 +1,4 @@
-"""Writing a correction into its run folder, so that no file there states the old verdict without pointing to it."""
+"""Writes a correction into its run folder. Every file that still has the old verdict gets a pointer to it."""
 
 import json
 from collections.abc import Sequence
@@ -32,7 +32,7 @@ def write_correction(result: Correction, plan: AuditPlan, headers: Sequence[str]
 
 
 def _point_from_overview(result: Correction, folder: Path) -> None:
-    """For one of several treatments, whose folder is inside that of them all."""
+    """For one of several treatments, add the pointer to the parent folder's results too."""
     with exclusive(folder.parent), amendment(folder.parent) as draft:
         overview = json.loads((folder.parent / "result.json").read_bytes())
         overview["treatments"] = [

@@ -20,14 +20,14 @@ class CostlyItem:
     rose: bool  # the treatment moved it up or added it; otherwise it moved it down or dropped it
     queries: int
     grade: float  # its mean grade for those queries, on 1 to 5
-    cost: float  # in the overall sDCG, so below zero
+    cost: float  # its contribution to the overall change in sDCG, which is negative
 
 
 def costly_items(experiment: Experiment, reader: ListReader) -> list[CostlyItem]:
-    """A move adds its change of discount, times how much better the result is than the others that moved.
+    """The items that lowered sDCG most, summed over the queries in which they moved in one direction.
 
-    For lists of equal length and whole labels, that sums to the query's change. An item's moves in one direction are
-    netted, the helpful ones included. Unlabelled pairs add nothing.
+    A move contributes its change in rank discount, times its grade minus the mean grade of the query's moved results.
+    For fully labelled lists of equal length, these sum to the query's change. Unlabelled pairs contribute nothing.
     """
     rankings, grades = experiment.rankings, grades_by_pair(experiment, reader.labels)
     query, known = rankings.pair_query, ~np.isnan(grades)

@@ -29,5 +29,5 @@ class ItemText:
         return sum(len(text) for _, text in (*self.attributes, *self.passages))
 
     def lead(self) -> str | None:
-        """What to call the item where there is room for one field."""
+        """The one field to show where there is room for only one: the title, or else the first other field."""
         return self.title or next((text for _, text in (*self.passages, *self.attributes)), None)

@@ -122,7 +122,7 @@ class ListReader:
         ]
 
     def unranked(self, pairs: pl.Series) -> list[Slot]:
-        """These pairs apart from any list, so with rank 0."""
+        """These pairs as slots that belong to no list. Their rank is 0."""
         details = self._details(pairs)
         return [Slot(pair, 0, None, **details[pair]) for pair in pairs]
 

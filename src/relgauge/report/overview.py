@@ -93,7 +93,7 @@ def correction_figures(result: Correction) -> list[Figure]:
 
 
 def clearest(segments: Sequence[Segment], most: int) -> list[Segment]:
-    """The harmed segments, then those with the lowest q. They come by dimension, from the worst lift to the best."""
+    """Choose the harmed segments, then those with the lowest q-values. They are sorted by dimension, then by lift."""
     dimensions = list(dict.fromkeys(segment.dimension for segment in segments))
     chosen = sorted(segments, key=lambda segment: (not segment.harmed, segment.q_value, -segment.share))[:most]
     return sorted(chosen, key=lambda segment: (dimensions.index(segment.dimension), segment.lift or 0))
@@ -109,7 +109,7 @@ def harmed_segments(result: Comparison) -> str | None:
 
 
 def marked_up(sentence: str, words: Callable[[str], str], code: str) -> str:
-    """Commands and options go into the form `code`. All else may be a user's text, and goes through `words`."""
+    """Format commands and options with the template `code`. The rest may be user text, and is escaped by `words`."""
     parts = enumerate(_CODE.split(without_paths(sentence)))
     return "".join(code.format(part.strip("`")) if place % 2 else words(part) for place, part in parts)
 

@@ -29,9 +29,9 @@ from relgauge.report.tables.comparison import leaderboard_notes, leaderboard_tab
 from relgauge.stats.arrays import sum_by
 
 _OPEN_SEGMENTS, _MOST_SEGMENTS = 24, 1000
-_SEGMENT_REACH = 0.75  # a few small segments with wide intervals must not squeeze the others flat
+_SEGMENT_REACH = 0.75  # limits the axis, so that a few wide intervals do not make the others unreadable
 _LARGEST_PAGE = 9_500_000  # bytes, so that it can be mailed
-_DETAIL = ((128, 4000), (96, 1000), (56, 200))  # pixels a side and characters of an item: the first that fits
+_DETAIL = ((128, 4000), (96, 1000), (56, 200))  # picture size and text length, tried in turn until the page fits
 _EARLIER_NOTICE = re.compile(r"(?s)<!--corrected-->.*?<!--end-->\n")
 TONES = {"improved": "good", "no_harm": "good", "harmed": "bad", "inconclusive": "warn"}
 

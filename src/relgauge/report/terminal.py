@@ -87,6 +87,9 @@ def correction_summary(result: Correction) -> str:
         [
             ("People", f"{result.human_labels:,} labels, of an audit of {result.audit_size:,}"),
             ("Uncorrected", f"{judge.verdict}, delta {judge.delta:+.4f} ({judge.ci_low:+.4f} to {judge.ci_high:+.4f})"),
-            ("Judge's bias", f"{bias.delta:+.4f} ({bias.ci_low:+.4f} to {bias.ci_high:+.4f}): its delta less people's"),
+            (
+                "Judge's bias",
+                f"{bias.delta:+.4f} ({bias.ci_low:+.4f} to {bias.ci_high:+.4f}): its delta minus people's",
+            ),
         ],
     )

@@ -15,7 +15,7 @@ from relgauge.auditing.raters import Agreement, rater_agreement
 from relgauge.common.errors import InputError
 
 HOLD_SECONDS = 90  # a rater who is idle for this long loses their reserved pairs to the others
-_RESERVED = 2  # the pair on the screen, and the one that loads behind it
+_RESERVED = 2  # the pair on the screen, and the next one, which is preloaded
 _LONGEST_NAME = 60
 
 

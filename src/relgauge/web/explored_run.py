@@ -1,4 +1,4 @@
-"""A comparison or an evaluation, in the one shape that the explorer reads."""
+"""A common interface to a saved comparison or evaluation, for the explorer."""
 
 import json
 from collections.abc import Sequence
@@ -64,7 +64,7 @@ class ExploredRun:
         return {self.arm_names.index(arm["name"]): arm for arm in self.result.get("arms", [self.result])}
 
     def figures(self, arms: Sequence[int], metric: str) -> pl.DataFrame:
-        """FIGURES for each query. The last of the one or two arms stands as the treatment."""
+        """FIGURES for each query. With two arms, the second is taken as the treatment."""
         if self.bounds is not None and metric == next(iter(self.scores)):
             return self.bounds
         control, treatment = self.scores[metric][arms[0]], self.scores[metric][arms[-1]]
@@ -160,7 +160,7 @@ def _evaluation(folder: Path) -> ExploredRun:
 
 
 def _higher_is_better(scores: dict[str, list[pl.Series]]) -> dict[str, list[pl.Series]]:
-    """A metric such as NoResults is turned round, so that a rise is always a gain."""
+    """A metric such as NoResults is inverted, so that a rise is always a gain."""
     return dict(
         (name, arms) if metric.sign > 0 else (f"1 - {name}", [1 - arm for arm in arms])
         for metric, (name, arms) in zip(parse_metrics(list(scores)), scores.items(), strict=True)

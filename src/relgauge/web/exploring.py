@@ -1,4 +1,4 @@
-"""The requests that the explorer makes."""
+"""The explorer's HTTP routes."""
 
 import threading
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The requests that the labelling page makes."""
+"""The labelling page's HTTP routes."""
 
 from collections.abc import Callable
 from dataclasses import asdict
@@ -78,7 +78,7 @@ def labelling_routes(
 
     @routes.post("/stopping")
     def advice() -> dict[str, Any]:
-        # Once every pair has an answer there is nothing to save, and the overlap and the skips are still worth doing.
+        # Once every pair is answered, stopping saves no work, and second ratings and skipped pairs are still useful.
         progress = queue.progress()
         return asdict(stopping()) if stopping and progress.answered < progress.pairs else {}
 

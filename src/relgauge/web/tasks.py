@@ -40,7 +40,7 @@ class LabellingTask:
     stopping: Callable[[], Stopping] | None = None  # for an audit that ends once its verdict is settled
 
     def identity(self, scale: Scale) -> str:
-        """Tells an open page that its address now serves other work."""
+        """A hash of the task and scale, by which an open page detects that the server now has a different task."""
         return hashlib.sha256(f"{self.files.journal.resolve()} {scale}".encode()).hexdigest()
 
     def worded_pairs(self, texts: pl.DataFrame | None) -> pl.DataFrame:
