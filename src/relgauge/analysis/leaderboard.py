@@ -24,7 +24,7 @@ from relgauge.stats.metric import LOWEST_SDCG
 
 
 def rank_treatments(results: Sequence[Comparison], labelled: Sequence[Labelled]) -> list[TreatmentStanding]:
-    """The control and the treatments by sDCG, best first. A blind or unfit judge rules out none of them."""
+    """The control and the treatments by sDCG, best first. With a blind or unfit judge, all are in the best group."""
     first, trusted = results[0], not any(result.unreliable for result in results)
     # --until verdict leaves only a share of alpha for its last look at the labels.
     alpha_shares = [1.0, *(one.alpha / (1 - first.confidence) for one in labelled)]
@@ -46,7 +46,7 @@ def leaderboard_headline(leaderboard: Sequence[Standing], results: Sequence[Comp
 
 
 def _standing(standing: Standing, results: Sequence[Comparison], arm: int) -> TreatmentStanding:
-    # Each comparison has its own estimate of the control. Rows that start from one level stay in the order of rank.
+    # Each comparison has its own estimate of control's sDCG. Using a single one keeps the scores in order of rank.
     known = [result for result in results if result.control is not None]
     exact = [result for result in known if not result.level_estimated]
     level = exact[0].control if exact else fmean(result.control or 0 for result in known) if known else None

@@ -16,7 +16,7 @@ from relgauge.stats.arrays import sum_by
 
 NO_SEGMENT = "(none)"
 _MOST_SEGMENTS = 500
-_ALWAYS_SEGMENTS = 50  # above this, a column with a value for every other query is an id or a figure
+_ALWAYS_SEGMENTS = 50  # beyond this, a column with over half as many values as there are queries is not a segment
 
 
 @dataclass(frozen=True)
@@ -164,7 +164,7 @@ def _volume(draws: pl.DataFrame) -> float:
 
 
 def _with_like_markets(arms: dict[str, pl.DataFrame]) -> list[pl.DataFrame]:
-    """Where only some arms name markets, the others take theirs."""
+    """If only some arms have a market column, the others get each query's market from those."""
     having = [name for name, arm in arms.items() if "market" in arm.columns]
     lacking = [name for name in arms if name not in having]
     if not having or not lacking:

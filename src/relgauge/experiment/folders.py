@@ -19,7 +19,7 @@ _COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zip")
 
 
 def run_files(source: Source, columns: Sequence[str]) -> list[Source]:
-    """The files of a folder of runs. Anything else, such as a folder with one table in parts, is its own only run."""
+    """The files in a folder of runs. Any other source, such as a table in several parts, is a single run."""
     if not _is_folder(source):
         return [source]
     parts = [part for part in parts_of(source) if part.path.suffix.lower() not in _NOT_RUNS]
@@ -34,9 +34,10 @@ def _is_folder(source: Source) -> bool:
 
 
 def _are_two_runs(one: Part, other: Part, columns: Sequence[str]) -> bool:
-    """Two runs both fill a query's rank, or both score an item for it.
+    """Whether two files are separate runs, and not two parts of one table.
 
-    Two parts of one table do so only if it holds several arms or searches, and then their names must tell.
+    They are if both have a result at the same rank of a query, or both score the same item for it. A table with an arm
+    or search_id column repeats ranks anyway, so such files are parts if their names differ only in digits.
     """
     tables = [open_table(part.name, ARM, columns) for part in (one, other)]
     if tables[0].has("search_id") or (tables[0].has("arm") and tables[0].parsed.kind != "trec"):

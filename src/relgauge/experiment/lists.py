@@ -23,9 +23,9 @@ def fixed_slots(arms: list[pl.DataFrame]) -> list[pl.DataFrame]:
 def drawn_slots(
     arms: list[pl.DataFrame], draws: Floats, rng: np.random.Generator
 ) -> tuple[list[pl.DataFrame], pl.DataFrame]:
-    """Each draw of a query takes one of its lists from each arm, while they last.
+    """Sample one list from each arm for each draw of a query, without replacement, until the arm has no more.
 
-    Also gives each query's matches, and how many lists each arm gave it, or 0 if that is fixed.
+    Also returns each query's number of matches, and how many lists each arm gave it (0 if the arm is not personalised).
     """
     taken = [_take_lists(arm, draws, rng) if "search_id" in arm.columns else None for arm in arms]
     counts = [np.bincount([] if lists is None else indices(lists["query_no"]), minlength=len(draws)) for lists in taken]

@@ -36,7 +36,7 @@ def check_blindness(
     trusted = (experiment.slot_arms == 0) | (not isinstance(experiment, Experiment))
     slots = experiment.slots.filter(pl.Series(trusted), pl.col("rank") <= TOP)
     top = rng.permutation(np.unique(indices(slots["pair"])))
-    chosen = top[np.argsort(np.isnan(grades[top]), kind="stable")][:PROBES]  # those with a label cost less
+    chosen = top[np.argsort(np.isnan(grades[top]), kind="stable")][:PROBES]  # prefer pairs that are already labelled
     own = experiment.named_pairs(chosen)
     elsewhere = own.with_columns(query=_other_queries(experiment, chosen, rng))
     usable = elsewhere["query"].is_not_null()
@@ -54,7 +54,7 @@ def check_blindness(
 
 
 def _other_queries(experiment: AlignedArms, pairs: Indices, rng: np.random.Generator) -> pl.Series:
-    """For each pair, other words: if it can, those of a query for which no arm returned the item."""
+    """For each pair, a different query: if possible, one for which no arm returned the item."""
     words = experiment.names["query"]
     tries = experiment.named_pairs(pairs).select(own="query", item_id="item_id").with_row_index("probe")
     tries = tries[np.repeat(np.arange(len(pairs)), _TRIES)]

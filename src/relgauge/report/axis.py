@@ -39,7 +39,7 @@ class Axis:
 
     @classmethod
     def around(cls, spans: Sequence[Span], margin: float, *, reach: float = math.inf) -> Axis:
-        """An axis that covers zero, the margin and every lift. Intervals extend it by at most `reach` times that span."""
+        """An axis that covers zero, the margin and every lift. Intervals extend it by up to `reach` times that."""
         points = [0.0, -margin, margin, *(span.lift for span in spans if span.lift is not None)]
         room = reach * max(max(points) - min(points), _NARROWEST)
         ends = [end for span in spans for end in span.ends if math.isfinite(end)]

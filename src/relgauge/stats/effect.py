@@ -64,7 +64,7 @@ def effect(
     point = estimate(measured, delta.point)
     if whole and measured.repeats.sum() > _RULE_OF_THREE and not rankings.without_half_absent().moves.any():
         # No list changed, so delta is exactly 0 and the rule of three is not applied.
-        point = replace(point, heaviest=0.0)
+        point = replace(point, max_weight=0.0)
     if not len(present):  # No query is in both arms. Absent lists count as empty, which would look like an effect.
         point = replace(point, value=0.0, df=0)
     all_measured = measured is domain and delta.low is delta.high

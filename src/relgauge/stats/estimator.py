@@ -69,7 +69,7 @@ class Estimate:
     se: float  # the standard error from sampling alone
     df: float
     skew: float  # third moment over variance
-    heaviest: float = 0.0  # the largest weight of any one draw
+    max_weight: float = 0.0  # the largest weight of any one draw
     changes: float = 0.0  # the effective number of draws that changed: their total weight over that largest one
     unseen_fall: float = 0.0  # how much one unobserved swap or list could lower the mean
     unseen_rise: float = 0.0  # and how much one could raise it
@@ -79,7 +79,7 @@ class Estimate:
 
     def scaled(self, ratio: float) -> "Estimate":
         """The estimate expected from `ratio` times as many draws, labels and lists. Label errors do not shrink."""
-        shrunk = {name: getattr(self, name) / ratio for name in ("skew", "heaviest", "unseen_fall", "unseen_rise")}
+        shrunk = {name: getattr(self, name) / ratio for name in ("skew", "max_weight", "unseen_fall", "unseen_rise")}
         shrunk |= {name: getattr(self, name) / math.sqrt(ratio) for name in ("se", "subsampling")}
         return replace(self, df=self.df * ratio, changes=self.changes * ratio, **shrunk)
 
@@ -128,7 +128,7 @@ class Estimate:
 
     def _unseen(self, falling: bool) -> float:
         """For the rule of three: how much one unobserved event could lower or raise the mean."""
-        query = _TYPICAL_QUERY * self.heaviest * (self.changes < _ENOUGH_CHANGES)
+        query = _TYPICAL_QUERY * self.max_weight * (self.changes < _ENOUGH_CHANGES)
         return max(query, self.unseen_fall if falling else self.unseen_rise)
 
     def _t_test(self, distance: float, se: float) -> float:
@@ -147,8 +147,8 @@ def estimate(domain: Domain, measure: Measure) -> Estimate:
     value, own, shares = mean(domain, measure), domain.queries, domain.shares
     rows = without_rounding(measure.value[own])[domain.member]
     variance, third_moment, df_term = _between_draws(domain, domain.weight * without_rounding(rows - value))
-    heaviest = float(domain.weight.max())
-    parts = {"heaviest": heaviest, "changes": float((domain.weight * domain.repeats) @ (rows != 0)) / heaviest}
+    max_weight = float(domain.weight.max())
+    parts = {"max_weight": max_weight, "changes": float((domain.weight * domain.repeats) @ (rows != 0)) / max_weight}
 
     if error := measure.label_error:
         parts["label_noise"] = math.sqrt(_repeated_draw_variance(domain, error.variance))

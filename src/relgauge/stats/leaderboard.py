@@ -10,14 +10,14 @@ from relgauge.stats.estimator import Measure, estimate
 
 
 def lead_p_value(domain: Domain, least_lead: Measure) -> float:
-    """The paired test of the smallest lead that missing labels allow, with the allowance for the labels' errors.
+    """The p-value of a paired test that the leader is ahead, in the worst case for the missing labels.
 
-    Where every query counts once, it is the t-test. Under traffic weights a few queries decide, so it is also
-    corrected for skew, as a verdict is.
+    It allows for the labels' errors. If every query counts once, it is the t-test. Under traffic weights a few queries
+    dominate, so it is also corrected for skew, as a verdict is.
     """
     found = estimate(domain, least_lead)
     if (domain.repeats == 1).all() and np.ptp(domain.weight) == 0 and least_lead.noise is None:
-        found = replace(found, skew=0.0, heaviest=0.0)
+        found = replace(found, skew=0.0, max_weight=0.0)
     return found.conservative_p_value if found.value > 0 else 1.0
 
 

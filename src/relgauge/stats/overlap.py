@@ -9,7 +9,7 @@ PERSISTENCE = 0.9
 
 
 def jaccard(shared: Indices, lengths: Indices, other_lengths: Indices) -> Floats:
-    """For each two lists, the items in both as a share of the items in either. Two empty lists are the same."""
+    """The Jaccard index of each pair of lists. It is 1 for two empty lists."""
     either = lengths + other_lengths - shared
     return np.divide(shared, either, out=np.ones(len(shared)), where=either > 0)
 

@@ -10,10 +10,10 @@ from relgauge.stats.arrays import Floats, Indices, Mask, without_rounding
 
 @dataclass(frozen=True)
 class Rankings:
-    """A cell is one pair in one match, with its discount in each arm.
+    """The rank discounts of both arms. The first four arrays have an entry for each pair in each match.
 
-    A match sets control's list against treatment's for one query. A query has one match, or several where the arms
-    are personalised logs; its matches share no list, so their spread measures the spread of its lists.
+    A match is one comparison of control's list with treatment's, for one query. A query normally has one match. With
+    personalised arms it has several, which share no list, so their variance estimates the variance between its lists.
     """
 
     match: Indices
@@ -36,6 +36,7 @@ class Rankings:
 
     @cached_property
     def moves(self) -> Floats:
+        """Each entry's discount in treatment minus its discount in control."""
         return without_rounding(self.treatment - self.control)
 
     @cached_property
@@ -51,7 +52,7 @@ class Rankings:
         return np.bincount(self.pair[self.moves != 0], minlength=self.pairs) > 0
 
     def without_half_absent(self) -> "Rankings":
-        """Without the list of a query that only one arm has, since labels for it could not measure a change."""
+        """Drop the lists of the queries that only one arm has, since labels for them could not measure a change."""
         kept = ~self.absent[self.match_query[self.match]]
         return replace(
             self,

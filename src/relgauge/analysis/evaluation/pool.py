@@ -69,7 +69,7 @@ def _numbered(arms: AlignedArms, table: pl.DataFrame) -> pl.DataFrame:
 
 
 def _one_grade_a_pair(pool: pl.DataFrame) -> pl.DataFrame:
-    # Hashes settle the usual case, in which no pair has several ratings, far faster than the text can.
+    # Comparing hashes is far faster than comparing text, and is enough when no pair has several ratings.
     if pool.select((pl.col("item_id").hash() ^ pl.col("query_no").hash(1)).n_unique()).item() == pool.height:
         return pool
     return pool.group_by(_PAIR).agg(pl.mean("grade"))

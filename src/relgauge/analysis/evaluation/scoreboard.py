@@ -64,7 +64,7 @@ class Scoreboard:
         ]
 
     def worst_queries(self, arm: int) -> list[WorstQuery]:
-        """Those that cost the mean most, for their traffic. A missing label is never held against a query."""
+        """The queries that lower the weighted mean most. Missing labels are taken at their best case."""
         arms, metric = self.scorer.arms, self.metrics[0]
         scores = self.scorer.scores(arm, metric)
         low, high = scores.low.value, scores.high.value
@@ -87,7 +87,7 @@ class Scoreboard:
         ]
 
     def standings(self, absent_queries: Mapping[str, int], *, trusted: bool) -> list[ArmStanding]:
-        """Arms are ranked by what they are known to score, so that missing labels never put one first."""
+        """Arms are ranked by the worst case of their score, so that missing labels never put one first."""
         main, overall = self.metrics[0], [self.overall(arm) for arm in range(len(absent_queries))]
         assured = [-own[0].high if main.definition.lower_is_better else own[0].low for own in overall]
 

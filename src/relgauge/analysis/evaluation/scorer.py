@@ -38,7 +38,7 @@ class Scorer:
         return self._scores[arm, metric]
 
     def exact_scores(self, arm: int, metric: Metric) -> pl.Series:
-        """Null for a query whose score a missing label or list leaves open."""
+        """Each query's score, or null if it depends on a missing label or list."""
         scores = self.scores(arm, metric)
         is_open = scores.high.value - scores.low.value > ZERO
         return pl.Series(np.where(is_open, np.nan, scores.point.value), nan_to_null=True)

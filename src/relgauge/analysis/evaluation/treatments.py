@@ -22,7 +22,7 @@ from relgauge.stats.metrics.names import Metric
 
 @dataclass(frozen=True)
 class MeasuredMetrics:
-    """One treatment's."""
+    """The results of --metrics for one treatment."""
 
     changes: list[MetricChange]
     per_query: list[pl.Series]

@@ -13,25 +13,25 @@ _FEW_CHANGES = 10
 
 @dataclass(frozen=True)
 class MetricValue:
-    """A mean and its confidence interval. Unless it is `exact`, missing labels or lists leave the mean open."""
+    """A mean and its confidence interval. If it is not `exact`, missing labels or lists only bound the mean."""
 
     name: str
     value: float  # where it is not exact, an estimate between `low` and `high`
     ci_low: float
     ci_high: float
     exact: bool
-    low: float  # the least and the most that the mean of these queries could be, were nothing missing
+    low: float  # the lowest and the highest that the mean could be, whatever the missing labels and lists are
     high: float
 
     @classmethod
     def of_level(cls, name: str, scores: Bounded, domain: Domain, least: float = 0.0) -> Self:
-        """Scores run from `least` to 1. By the rule of three, there is room for three more draws at either end."""
+        """Scores run from `least` to 1. The interval allows for three unobserved draws at either extreme."""
 
         def interval(measure: Measure) -> tuple[float, float]:
             found = estimate(domain, measure)
-            fall = max(found.unseen_fall, found.unseen_rise, found.heaviest) * (found.value - least)
-            rise = max(found.unseen_fall, found.unseen_rise, found.heaviest) * (1 - found.value)
-            return replace(found, heaviest=0.0, systematic=0.0, unseen_fall=fall, unseen_rise=rise).interval()
+            fall = max(found.unseen_fall, found.unseen_rise, found.max_weight) * (found.value - least)
+            rise = max(found.unseen_fall, found.unseen_rise, found.max_weight) * (1 - found.value)
+            return replace(found, max_weight=0.0, systematic=0.0, unseen_fall=fall, unseen_rise=rise).interval()
 
         lower = interval(scores.low)
         upper = lower if scores.high is scores.low else interval(scores.high)
@@ -39,8 +39,8 @@ class MetricValue:
 
     @classmethod
     def of_difference(cls, name: str, differences: Bounded, domain: Domain, alpha: float, step: float | None) -> Self:
-        """`step` is how much an unseen query may change while few have. None keeps the estimator's size for sDCG."""
-        low, high = (_with_room(estimate(domain, end), step) for end in (differences.low, differences.high))
+        """`step` is the rule of three's change for one unobserved query. None keeps the default, which suits sDCG."""
+        low, high = (_with_rule_of_three(estimate(domain, end), step) for end in (differences.low, differences.high))
         return cls._of(name, differences, domain, max(low.interval(alpha)[0], -1.0), min(high.interval(alpha)[1], 1.0))
 
     @classmethod
@@ -52,8 +52,8 @@ class MetricValue:
         return cls(name, value, min(ci_low, low), max(ci_high, high), high - low < ZERO, low, high)
 
 
-def _with_room(found: Estimate, step: float | None) -> Estimate:
+def _with_rule_of_three(found: Estimate, step: float | None) -> Estimate:
     if step is None or found.changes >= _FEW_CHANGES:
         return found
-    room = step * found.heaviest
+    room = step * found.max_weight
     return replace(found, unseen_fall=max(found.unseen_fall, room), unseen_rise=max(found.unseen_rise, room))

@@ -60,7 +60,7 @@ class Labels:
 
     @cached_property
     def ideal(self) -> tuple[Indices, Indices, Floats]:
-        """Each query's pool from best to worst, without the pairs that gain nothing: query, rank and gain."""
+        """Each query's ideal list, without the items of zero gain, as arrays of query, rank and gain."""
         gaining = np.flatnonzero(self.pool_grades > LOWEST_GRADE)
         query, gain = self.pool_query[gaining], self.pool_grades[gaining] - LOWEST_GRADE
         # Sorting one array of whole numbers is several times quicker than finding the order of two.
@@ -122,13 +122,13 @@ class TopK:
     @property
     def relevant_in_all(self) -> Floats:
         """For each list, the relevant items of its query."""
-        return self._relevant_in_pool + self._joining_the_pool[self.lists.list_query]
+        return self._relevant_in_pool + self._assumed_top_grade[self.lists.list_query]
 
     @property
     def ideal_dcg(self) -> Floats:
         """For each list, the DCG@K of its query's best items in their best order."""
         query, rank, gain = self.labels.ideal
-        joining = np.minimum(self._joining_the_pool, self.k)
+        joining = np.minimum(self._assumed_top_grade, self.k)
         discount = log_discounts(min(self.k, int(rank.max(initial=0) + joining.max(initial=0))))
         shifted = np.minimum(rank + joining[query], len(discount) + 1)
         pooled = sum_by(query, gain * np.append(discount, 0)[shifted - 1], self.labels.queries)
@@ -142,7 +142,7 @@ class TopK:
         return counts[self.lists.list_query]
 
     @cached_property
-    def _joining_the_pool(self) -> Indices:
+    def _assumed_top_grade(self) -> Indices:
         """For each query, how many unlabelled items count as top-grade members of its pool."""
         if not self.worst_case:
             return np.zeros(self.labels.queries, np.int64)

@@ -14,9 +14,9 @@ _GRADE_RANGE = TOP_GRADE - LOWEST_GRADE
 
 
 def score_lists(metric: Metric, lists: Lists, labels: Labels) -> tuple[Floats, Floats, Floats]:
-    """Each list's lower bound, estimate and upper bound. They are one array if no label that counts is missing.
+    """Each list's lower bound, estimate and upper bound. They are the same array if no label that matters is missing.
 
-    The estimate lies as far between the worst and the best case as the list's known grades lie along the scale.
+    The estimate interpolates between the worst and the best case, by the list's mean known grade.
     """
     compute, top = metric.definition.compute, _top(metric, lists, labels)
     pool_is_open = metric.definition.uses_pool and labels.pending.any()
@@ -30,9 +30,9 @@ def score_lists(metric: Metric, lists: Lists, labels: Labels) -> tuple[Floats, F
 
 
 def bound_difference(metric: Metric, first: Lists, second: Lists, labels: Labels) -> tuple[Floats, Floats]:
-    """Bounds of `first` minus `second`, for arms with one list a query, given that a pair has one grade in both.
+    """Bounds of `first` minus `second`, which are tighter because a missing grade is the same in both arms.
 
-    They are infinite where that tells nothing beyond each arm's own bounds.
+    Each arm must have one list for each query. The bounds are infinite where they add nothing to each arm's own.
     """
     tops = [_top(metric, lists, labels) for lists in (first, second)]
     ranks = np.full((2, len(labels.grades)), np.inf)

@@ -55,7 +55,7 @@ def judged(top: TopK) -> Floats:
 
 
 def _share(part: Floats, whole: Floats | Indices) -> Floats:
-    """At most 1, and 0 where there is nothing to share."""
+    """`part / whole`, capped at 1, and 0 where `part` is 0."""
     return np.divide(part, np.maximum(whole, part), out=np.zeros(len(part)), where=part > 0)
 
 
