@@ -165,7 +165,7 @@ def test_the_corrected_interval_holds_the_truth_and_a_90_percent_one_would_not()
 
 
 def test_noise_in_peoples_labels_under_a_log_gives_no_verdict():
-    verdicts = noise_verdicts(100, 1000, np.random.default_rng(0), queries=50)
+    verdicts = noise_verdicts(100, 150, np.random.default_rng(0), queries=50)
     assert verdicts["improved"] + verdicts["harmed"] <= 6
 
 

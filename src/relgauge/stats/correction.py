@@ -46,9 +46,9 @@ class Audit:
 
     @cached_property
     def noise_variance(self) -> float:
-        """An upper bound for one of people's labels: all that the judge does not predict is taken to be noise."""
-        labelled = ~np.isnan(self.human) & self._unknown
-        return cautious_variance(self.rankings.pair_query[labelled], (self.human - self._predicted)[labelled])
+        """An upper bound for one of people's labels, as in `compare`: all variation within queries may be noise."""
+        labelled = ~np.isnan(self.human)
+        return cautious_variance(self.rankings.pair_query[labelled], self.human[labelled])
 
     def bias(self) -> Measures:
         """The judge's delta minus people's."""

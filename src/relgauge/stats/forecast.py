@@ -29,6 +29,7 @@ _JUDGE_SDS, _PEOPLE_SDS = (0.3, 0.7), (0.9, 1.2)  # within queries; people's is 
 _JUDGE_WEIGHT = 0.8  # the weight of the judge's variance between queries; the rest goes to a typical value
 _LIST_VARIANCE = 0.3  # as a share of a label's variance: an effect shared by all results that rose in a query
 _SKEW_WIDENING = 1.1  # skewed residuals widen the interval beyond the t interval
+_NOISE_PER_SD = 1.1  # the cautious figure for a label's noise, over the standard deviation within queries
 _LEVEL_SD = 1.2  # the standard deviation of one result's residual, including its query's offset, in grades
 
 
@@ -105,7 +106,7 @@ class Forecast:
             se=math.sqrt(variance),
             skew=weight * spread.stretch * judge.skew,
             systematic=0.0,
-            label_noise=label_noise * judge.label_noise * spread.residual,
+            label_noise=label_noise * judge.label_noise * _NOISE_PER_SD * spread.people,
         )
 
         unknown = ~np.broadcast_to(known, rankings.pairs)
