@@ -14,7 +14,7 @@ from scipy.stats import spearmanr
 
 import relgauge
 from relgauge.stats.agreement import qwk
-from relgauge.tables.labels import read_labels
+from relgauge.tables.labels import Scale, read_labels
 
 SCALES = {"esci": (1, 4), "products": (1, 4), "home-depot": (1, 3), "kuake": (0, 3), "flickr": (1, 4)}
 HARD_CASES = Path(__file__).with_name("hard_cases.psv")
@@ -24,7 +24,7 @@ def agreement(folder: Path, **judge: str | None) -> dict[str, object]:
     low, high = SCALES[folder.name]
     people = read_labels(next(folder.glob("dev.*")), f"{low}-{high}").select("query", "item_id", people="label")
     judged = relgauge.label(people.drop("people"), items=next(folder.glob("items.*")), **judge).labels
-    both = people.join(judged, on=["query", "item_id"]).with_columns(1 + 4 * (pl.col("people") - low) / (high - low))
+    both = people.join(judged, on=["query", "item_id"]).with_columns(Scale(low, high).to_grades(pl.col("people")))
     human, score = both["people"].to_numpy(), both["score"].to_numpy()
     within = both.select(pl.col("people", "score") - pl.col("people", "score").mean().over("query")).to_numpy().T
     variance = (both.select("^p[1-5]$").to_numpy() * (np.arange(1, 6) - score[:, None]) ** 2).sum(axis=1)

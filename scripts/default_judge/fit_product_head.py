@@ -11,15 +11,17 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 from fit_adapter import SETS, read_train
+from scipy.optimize import minimize_scalar
 
 from relgauge.judges.default.models import PRODUCT_HEAD, SHIPPED_ADAPTER
 from relgauge.judges.default.signals import Models
 from relgauge.judges.default.spec import default_precision
 from relgauge.judges.folder import spread
 from relgauge.judges.protocol import Case
-from relgauge.stats.ordinal import fit_ordinal
+from relgauge.stats.ordinal import Ordinal, fit_ordinal
 
 MOST_PAIRS = 2000  # of each set
+MISMATCHED = 300
 
 
 def held_out(data: Path, name: str) -> pl.DataFrame:
@@ -37,13 +39,26 @@ def with_signals(rows: pl.DataFrame, models: Models) -> pl.DataFrame:
     return rows.with_columns(signals=signals.product).filter(signals.product_share > 0)
 
 
+def with_floor(head: Ordinal, signals: np.ndarray, targets: np.ndarray) -> Ordinal:
+    """Fit the weight of the second signal, which is zero unless the model finds the pair unrelated."""
+
+    def extended(weight: float) -> Ordinal:
+        return Ordinal(np.r_[head.weights, weight], head.cuts)
+
+    best = minimize_scalar(lambda weight: -(targets * np.log(extended(weight).chances(signals))).sum(), bounds=(0, 5))
+    return extended(best.x)
+
+
 def main(data: Path) -> None:
-    rows = with_signals(
-        pl.concat(held_out(data, name) for name in SETS), Models(default_precision(None), SHIPPED_ADAPTER)
-    )
+    models = Models(default_precision(None), SHIPPED_ADAPTER)
+    rows = with_signals(pl.concat(held_out(data, name) for name in SETS), models)
     weights = rows.select(pl.len() / pl.len().over("set") / len(SETS)).to_numpy()  # each set counts alike
     targets = weights * spread(rows["target"].to_numpy(), 5)
     head = fit_ordinal(rows["signals"].to_numpy()[:, :1].astype(float), targets, np.zeros(1))
+    # Every labelled product was a real search result. A ranker can do worse, so other queries' results are added.
+    mismatched = with_signals(rows.sample(MISMATCHED, seed=0).with_columns(pl.col("query").shuffle(1)), models)
+    signals = pl.concat([rows, mismatched])["signals"].to_numpy()
+    head = with_floor(head, signals, np.vstack([targets, spread(np.zeros(len(mismatched)), 5)]))
     stored = {"product": {name: values.round(3).tolist() for name, values in head._asdict().items()}}
     PRODUCT_HEAD.write_text(json.dumps(stored, indent=2) + "\n")
     print(json.dumps(stored))

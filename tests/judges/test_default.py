@@ -86,6 +86,12 @@ def test_photos_text_and_both_are_graded_in_several_languages_and_a_rerun_import
     assert subprocess.check_output([sys.executable, "-c", again], text=True).split() == ["0", "False"]
 
 
+def test_an_unrelated_product_gets_about_the_grade_of_an_empty_slot():
+    titles = ["Steel garden hose reel", "Organic green tea, 100 bags", "USB-C charging cable, 6 ft"]
+    items = pl.DataFrame({"item_id": titles, "title": titles})
+    assert relgauge.label(pairs_of(items, "running shoes", "sofa"), items=items).labels["score"].median() < 1.4
+
+
 def test_the_hard_cases_are_mostly_right():
     cases = pl.read_csv(Path(__file__).parents[2] / "benchmarks/hard_cases.psv", separator="|", quote_char=None)
     pairs = cases.unpivot(["better", "worse"], index="query", value_name="item_id").select("query", "item_id")

@@ -29,8 +29,9 @@ if TYPE_CHECKING:
 _EMBEDDING, _STATE = 768, 384
 PHOTO_FEW, PHOTO_ALL = 2, 2 + _EMBEDDING
 TEXT_FEW, TEXT_ALL = 2 + overlap.WIDTH, 2 + overlap.WIDTH + _STATE
-PRODUCT_FEW, PRODUCT_ALL = 1 + overlap.WIDTH, 1 + overlap.WIDTH + _STATE
+PRODUCT_FEW, PRODUCT_ALL = 2 + overlap.WIDTH, 2 + overlap.WIDTH + _STATE
 _ENGLISH_SCALE = 0.75  # its logits spread wider than the multilingual model's
+_UNRELATED_LOGIT = -11  # the product model saturates just below this, so a head needs a steeper slope there
 
 TextPair = tuple[str, list[str]]  # a query, and its item's fields
 
@@ -131,7 +132,8 @@ class Models:
             text[rows] = np.column_stack([logits / 4, second_opinion / 4, overlaps[rows], 10 * states])
         if self._product and (rows := share > 0).any():
             logits, states = self._product.read(list(compress(pairs, rows)))
-            product[rows] = np.column_stack([logits / 4, overlaps[rows], 10 * states])
+            unrelated = np.minimum(logits - _UNRELATED_LOGIT, 0)
+            product[rows] = np.column_stack([logits / 4, unrelated, overlaps[rows], 10 * states])
         return text, product
 
     def _second_opinion(self, pairs: list[TextPair], logits: NDArray[np.float32]) -> NDArray[np.float32]:
