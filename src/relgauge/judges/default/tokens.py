@@ -61,9 +61,9 @@ class ProductTokenizer(PairTokenizer):
     """
 
     def _join(self, first: list[int], others: list[list[int]]) -> list[int]:
-        text, separator = first[:_TITLE_TOKENS], self._tokenizer.token_to_id(";")
+        text, separator = first[:_TITLE_TOKENS], self._tokenizer.encode(";", add_special_tokens=False).ids
         for field in sorted(others, key=lambda field: len(field) > _ATTRIBUTE_TOKENS):
             room = len(field) if len(field) <= _ATTRIBUTE_TOKENS else _DESCRIBED_TOKENS - len(text)
             if room > 0:
-                text = [*text, separator, *field[:room]]
+                text = [*text, *separator, *field[:room]]
         return text[:_PRODUCT_TOKENS]
