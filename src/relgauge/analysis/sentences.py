@@ -174,7 +174,7 @@ def _allowance(result: Comparison, error: ErrorAllowance) -> Iterator[str]:
         yield "With --judge-error 0 the labels are taken as exact, so people may not share this verdict."
     if error.systematic and result.control:
         basis = {
-            "default": "That is the default for a judge that is not known to be good: --validation replaces it with "
+            "default": "That is the default for this judge: --validation replaces it with "
             "what was measured, and `relgauge audit` with people's own labels.",
             "validation": "That comes from its validation.",
             "option": "That was set with --judge-error.",

@@ -80,7 +80,7 @@ class Option:
             return value in self.choices
         if isinstance(value, list):
             return self._has(Sequence, list) and all(isinstance(member, str) for member in value)
-        also = {str: [Sequence], int: [float], dict: [Mapping]}
+        also: dict[type, list[Any]] = {str: [Sequence], int: [float], dict: [Mapping]}
         return self._has(type(value), *also.get(type(value), []))
 
     def _has(self, *types: Any) -> bool:

@@ -64,6 +64,8 @@ class JudgeSpec:
     image_size: int | None = None  # the most pixels a side that the judge needs; None if it looks at no picture
     stretch: Stretch | None = None  # with none, the label is the likeliest grade
     gives_reasons: bool = False  # whether the judge has `reasons`
+    judge_error: Callable[[Sequence[Case]], float | None] | None = field(default=None, repr=False)
+    """Given a sample of items that have no picture, the systematic error to allow for, if it is not the default."""
     open_images: "Callable[[Sequence[str]], Images] | None" = field(default=None, repr=False)  # only for `--ray`
 
     @property

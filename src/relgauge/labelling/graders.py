@@ -15,7 +15,7 @@ from relgauge.labelling.query_text import in_words
 from relgauge.stats.arrays import Floats, Indices, Mask, sum_by
 from relgauge.stats.label_error import pooled_variance
 from relgauge.stats.metric import LOWEST_GRADE
-from relgauge.tables.labels import AS_JUDGED, PROBABILITIES, Scale
+from relgauge.tables.labels import AS_JUDGED, JUDGE_ERROR, PROBABILITIES, Scale
 
 if TYPE_CHECKING:
     from relgauge.labelling.labeller import Labeller
@@ -39,7 +39,7 @@ def as_grades(labels: pl.DataFrame, scale: Scale, texts: pl.DataFrame | None) ->
     """query, [market], item_id and label, on 1 to 5. A judge's table keeps score, as_judged, p1 to p5 and reason."""
     keys = [*query_keys(labels), "item_id"]
     grades = {name: scale.to_grades(pl.col(name)) for name in _GRADES if name in labels.columns}
-    others = [*PROBABILITIES, "^reason$"] if "p1" in labels.columns else []
+    others = [*PROBABILITIES, f"^(reason|{JUDGE_ERROR})$"] if "p1" in labels.columns else []
     return by_id(labels.select(*keys, *others, **grades), texts, every_id=True)
 
 
@@ -81,7 +81,8 @@ class TableGrader:
         ratings = np.bincount(pair, minlength=experiment.pairs.height)
         self.has_label: Mask = ratings > 0
         divisor = np.where(self.has_label, ratings, np.nan)
-        values = {name: labels[name].to_numpy()[rows] for name in (*_GRADES, *PROBABILITIES) if name in labels.columns}
+        numbers = (*_GRADES, *PROBABILITIES, JUDGE_ERROR)
+        values = {name: labels[name].to_numpy()[rows] for name in numbers if name in labels.columns}
         means = {name: sum_by(pair, column, len(ratings)) / divisor for name, column in values.items()}
         if "p1" not in means and (df := len(pair) - self.has_label.sum()) >= _FEWEST_SECOND_RATINGS:
             deviations = values["label"] - means["label"][pair]

@@ -30,6 +30,7 @@ from relgauge.labelling.dry_run import DryRun, Workload, estimate
 from relgauge.labelling.loading import JudgeLoader
 from relgauge.labelling.questions import Questions, Rows
 from relgauge.labelling.table import grade_columns
+from relgauge.tables.labels import JUDGE_ERROR
 from relgauge.tables.source import Source
 
 SLOW_SECONDS = 300
@@ -107,12 +108,25 @@ class Labeller:
             unreadable, default="the judge gave no grade", return_dtype=pl.String
         )
         problems = items["problem"].gather(item_rows[failed]).fill_null(failures)
+        if (judge_error := self.judge_error(pairs)) is not None:
+            grades = grades.with_columns(pl.lit(judge_error).alias(JUDGE_ERROR))
         return pairs.with_columns(
             *grades,
             problem=problems.gather(pl.select(pl.when(~labelled).then((~labelled).cum_sum() - 1)).to_series()),
             image_gone=items["gone"].gather(item_rows) & labelled,
             new=labelled & pl.Series(missing[question_of_pair]),
         )
+
+    def judge_error(self, pairs: pl.DataFrame) -> float | None:
+        """The systematic error to allow for on such pairs, where the judge is known to need less than the default."""
+        if self.spec.judge_error is None or pairs.is_empty():
+            return None
+        with quiet_progress(True):
+            sample = self._catalogue.describe(pairs.gather_every(-(-pairs.height // _ITEMS_IN_A_SAMPLE)))
+        rows = sample.filter(pl.col("problem").is_null()).select("fields", "query").rows()
+        if sample["digest"].count() or not rows:
+            return None
+        return self.spec.judge_error([Case(json.loads(fields), None, [query]) for fields, query in rows])
 
     def reasons(self, pairs: pl.DataFrame, *, ask: bool = True) -> pl.Series:
         """The judge's reason for each pair's stored label. With `ask`, it is asked for those that are not stored."""

@@ -12,7 +12,7 @@ from relgauge.common.result import Result
 from relgauge.judges.usage import TokenUsage
 from relgauge.labelling.labeller import Labeller
 from relgauge.labelling.problems import count_problems
-from relgauge.labelling.table import PROBABILITIES
+from relgauge.tables.labels import PROBABILITIES
 
 
 @dataclass(frozen=True, repr=False)

@@ -22,7 +22,7 @@ from relgauge.labelling.options import JudgeOptions
 from relgauge.stats.arrays import Floats
 from relgauge.stats.label_error import DEFAULT_JUDGE_ERROR
 from relgauge.stats.metric import LOWEST_GRADE, TOP_GRADE
-from relgauge.tables.labels import GRADES, PROBABILITIES, Scale, read_labels_and_scale
+from relgauge.tables.labels import GRADES, JUDGE_ERROR, PROBABILITIES, Scale, read_labels_and_scale
 from relgauge.tables.source import Source, digest, name_of
 
 if TYPE_CHECKING:
@@ -171,14 +171,23 @@ class LabelSource:
         if isinstance(grader, MixedGrader):
             by_model, overlap = ~grader.has_human_label, grader.overlap(experiment, self.use, rng)
         cache = LabelCache(len(by_model), grader, use=self.use, unlabelled=self.options.unlabelled, by_model=by_model)
+        default = self._default_judge_error(experiment)
         measured = self.validation.judge_error if self.validation else None
         return cache, ErrorModel(
-            judge_error=next(error for error in (given, measured, DEFAULT_JUDGE_ERROR) if error is not None),
+            judge_error=next(error for error in (given, measured, default) if error is not None),
             people_error=given if given and self.kind == "people" else 0.0,
             noisy=given != 0,
             validation=self.validation if given != 0 and measured is not None else None,
             overlap=overlap,
         )
+
+    def _default_judge_error(self, experiment: AlignedArms) -> float:
+        if self.model_table and JUDGE_ERROR in self.model_table.grades.columns:
+            judged = self.model_table.grades.drop_nulls("p1")
+            stated = judged.select(pl.col(JUDGE_ERROR).fill_null(DEFAULT_JUDGE_ERROR).mean().round(6)).item()
+            return stated or DEFAULT_JUDGE_ERROR
+        own = self.labeller and self.labeller.spec.judge_error and self.labeller.judge_error(experiment.named_pairs())
+        return own or DEFAULT_JUDGE_ERROR
 
     def check(
         self, experiment: AlignedArms, grades: Floats, rng: np.random.Generator

@@ -5,9 +5,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from relgauge.judges.stretch import Stretch
-from relgauge.tables.labels import AS_JUDGED
-
-PROBABILITIES = ["p1", "p2", "p3", "p4", "p5"]
+from relgauge.tables.labels import AS_JUDGED, JUDGE_ERROR, PROBABILITIES
 
 
 def grade_columns(probabilities: NDArray[np.float32], stretch: Stretch | None) -> pl.DataFrame:
@@ -22,6 +20,7 @@ def grade_columns(probabilities: NDArray[np.float32], stretch: Stretch | None) -
 
 
 def label_table(pairs: pl.DataFrame, labels: pl.DataFrame) -> pl.DataFrame:
-    """`pairs`, then whichever of label, score, p1 to p5, as_judged, reason and problem the rows of `labels` have."""
-    grades = [name for name in ("label", "score", *PROBABILITIES, AS_JUDGED, "reason") if name in labels.columns]
+    """`pairs`, then whichever of label, score, p1 to p5, as_judged, judge_error and reason there are, and problem."""
+    known = ("label", "score", *PROBABILITIES, AS_JUDGED, JUDGE_ERROR, "reason")
+    grades = [name for name in known if name in labels.columns]
     return pairs.hstack(labels.select(pl.when(pl.col("label").is_not_null()).then(pl.col(grades)), "problem"))

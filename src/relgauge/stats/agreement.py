@@ -147,7 +147,7 @@ def bootstrap_ranks(human: Floats, judged: Floats, rng: np.random.Generator) -> 
 
     Many queries are resampled through a random subset, whose deviations are scaled down to the size of the whole.
     """
-    query, known = np.indices(human.shape)[0], np.isfinite(human + judged)
+    query, known = np.indices(human.shape)[:1].reshape(human.shape), np.isfinite(human + judged)
     query, human, judged, queries = query[known], human[known].round(12), judged[known].round(12), len(human)
     whole = {name: value for name, value in rank_correlations(human, judged).items() if name != "tau_c"}
     if queries < MIN_QUERIES or whole["kendall_tau"] is None:

@@ -18,9 +18,9 @@ from relgauge.tables.source import Source, folder_of, is_url
 from relgauge.tables.table import Table, open_table
 from relgauge.tables.values import as_text, listed_in, refuse_long, with_keys
 
-NOT_ITEM_COLUMNS = frozenset({"query", "market", "item_id", "label", "rater", "score", "as_judged", "reason"}).union(
-    f"p{grade}" for grade in range(1, 6)
-)
+NOT_ITEM_COLUMNS = frozenset(
+    {"query", "market", "item_id", "label", "rater", "score", "as_judged", "reason", "judge_error"}
+).union(f"p{grade}" for grade in range(1, 6))
 """The columns of a table of labels that say nothing about the item."""
 
 _NOT_FIELDS = NOT_ITEM_COLUMNS | {"image"}

@@ -24,6 +24,7 @@ _SET_IN_EXPLORER = (
     "so they would bias a verdict, a validation or an audit. Only `relgauge train` takes them"
 )
 PROBABILITIES = [f"p{grade}" for grade in range(1, 6)]
+JUDGE_ERROR = "judge_error"  # the systematic error to allow for, where a judge needs less than the default
 AS_JUDGED = "as_judged"  # a trained judge's level, as a number from 1 to 5. Its label is the nearest grade
 
 
@@ -177,6 +178,10 @@ def _with_judges_columns(frame: pl.DataFrame, table: Table, scale: Scale) -> tup
     for column in PROBABILITIES:
         frame = with_numbers(frame, table, column)
     explanations = [*PROBABILITIES]
+    if JUDGE_ERROR in table.others:
+        frame = with_numbers(frame, table, JUDGE_ERROR)
+        table.refuse(frame, ~pl.col(JUDGE_ERROR).is_between(0, 4), "judge_error {judge_error} is not 0 to 4 grades")
+        explanations.append(JUDGE_ERROR)
     if "reason" in table.others:
         frame = frame.with_columns(as_text(frame["reason"], table))
         explanations.append("reason")

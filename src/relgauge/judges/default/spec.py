@@ -1,13 +1,18 @@
 """The default judge before it is loaded. Nothing here imports torch."""
 
 import hashlib
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from relgauge.judges.default import models
-from relgauge.judges.protocol import Judge, JudgeSpec
+from relgauge.judges.default.routing import product_shares
+from relgauge.judges.protocol import Case, Judge, JudgeSpec
 from relgauge.models.devices import choose_precision, cpu_has_int8, device_type
+
+PRODUCT_JUDGE_ERROR = 0.15
+"""The systematic error of the product model's grades, calibrated on the verdict benchmark's held-out queries."""
 
 
 def default_spec(precision: str | None = None) -> JudgeSpec:
@@ -21,7 +26,12 @@ def default_spec(precision: str | None = None) -> JudgeSpec:
         return DefaultJudge(Models(chosen, models.SHIPPED_ADAPTER), partial(shipped_chances, read_shipped()))
 
     adapter = hashlib.sha256(models.SHIPPED_ADAPTER.read_bytes()).hexdigest()
-    return JudgeSpec("default", identity(chosen, models.SIGNALS) | {"adapter": adapter}, load, models.SIDE)
+    own = identity(chosen, models.SIGNALS) | {"adapter": adapter}
+    return JudgeSpec("default", own, load, models.SIDE, judge_error=_judge_error)
+
+
+def _judge_error(cases: Sequence[Case]) -> float | None:
+    return PRODUCT_JUDGE_ERROR if product_shares(cases).mean() >= 0.9 else None
 
 
 def default_precision(asked: str | None) -> str:
