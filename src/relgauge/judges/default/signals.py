@@ -62,7 +62,9 @@ class Models:
         self._multilingual, self._english = (
             _CrossEncoder(model, PairTokenizer, precision, self._runner) for model in (TEXT_MODEL, ENGLISH_MODEL)
         )
-        self._product = adapter and _CrossEncoder(PRODUCT_MODEL, ProductTokenizer, precision, self._runner, adapter)
+        self._product = (
+            _CrossEncoder(PRODUCT_MODEL, ProductTokenizer, precision, self._runner, adapter) if adapter else None
+        )
 
     def batch_sizes(self) -> tuple[int, int]:
         """The pairs, and the pictures, that are a few seconds of work."""

@@ -75,7 +75,7 @@ class Classifier(nn.Module):
         """`forward`, or `signals`, of any number of pairs. Those of like length run together."""
         order, read = np.argsort([len(pair.ids) for pair in pairs], kind="stable"), self.signals if signals else self
         parts = np.array_split(order, -(-len(pairs) // _PAIRS_A_PASS))
-        return torch.cat([read([pairs[row] for row in part]) for part in parts]).cpu().numpy()[order.argsort()]
+        return torch.cat([read([pairs[row] for row in part.tolist()]) for part in parts]).cpu().numpy()[order.argsort()]
 
     def set_head(self, head: Ordinal) -> None:
         self.head.load_state_dict({name: torch.from_numpy(values) for name, values in head._asdict().items()})
