@@ -11,7 +11,7 @@ class Workers:
     def __init__(self, device: torch.device) -> None:
         self._device, self._cores = device, torch.get_num_threads()
         self.count = max(n for n in (1, 2, 3, 4) if self._cores % n == 0) if device.type == "cpu" else 1
-        # Once glibc has freed a block this large, it keeps smaller ones for reuse and stops mapping each afresh.
+        # Freeing a block this large raises glibc's mmap threshold, so that smaller blocks are reused, not remapped.
         torch.empty(31 * 2**20, dtype=torch.uint8)
         # The threads are kept, since each holds its own compiled kernels.
         self._pool = ThreadPoolExecutor(self.count, "relgauge-vlm", self._start)

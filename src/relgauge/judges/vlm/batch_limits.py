@@ -47,7 +47,7 @@ class BatchLimits:
             except RuntimeError as error:
                 if not is_out_of_memory(error):
                     raise
-            # Only outside the handler are the tensors that the traceback holds freed.
+            # The traceback keeps its tensors alive until the except block ends, so free memory only after it.
             (torch.mps if torch.backends.mps.is_available() else torch.cuda).empty_cache()
             self._shrink()
 

@@ -63,7 +63,7 @@ class GenericScorer:
         ).to(self._model.device, self._model.dtype)
 
     def _shown(self, image: Image) -> Image:
-        if max(image.size) > 20 * min(image.size):  # some processors refuse a sliver
+        if max(image.size) > 20 * min(image.size):  # some processors refuse a very narrow picture
             return image.resize((self._size, self._size))
         return ImageOps.contain(image, (self._size, self._size)) if max(image.size) > self._size else image
 

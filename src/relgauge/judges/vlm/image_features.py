@@ -16,7 +16,7 @@ CACHE_BYTES = 256 * 2**20
 
 
 class ImageFeatureCache:
-    """A least-recently-used cache, for an item that returns under another query and for items that share a photo."""
+    """An LRU cache of image features, for an item that recurs under another query and for items that share a photo."""
 
     def __init__(self, family: Family, limits: BatchLimits) -> None:
         self._family, self._limits = family, limits

@@ -55,7 +55,7 @@ class Reader:
         *,
         recompute: bool = False,
     ) -> Tensor:
-        """One row a query, whose product with `head` is its logits. `features` has an entry for each picture."""
+        """Each query's final hidden state. Times `head`, it gives the logits. `features` has one entry a picture."""
         packed = pack(self.prefix, branches, prefix_is_cached=prefix is not None, like=self.family.language.norm.weight)
         joined = torch.cat(list(features), dim=1) if features else None
         return decode(self.family.language, packed, joined, prefix, recompute=recompute).float()

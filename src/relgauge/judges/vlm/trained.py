@@ -13,7 +13,7 @@ from relgauge.models.weights import locate
 
 HEAD = Path("head", "rows.safetensors")  # the label tokens' rows of the output matrix
 ADAPTER = "adapter_model.safetensors"  # as PEFT writes it
-LAYERS = "layers.safetensors"  # in its place, after full fine-tuning
+LAYERS = "layers.safetensors"  # replaces ADAPTER after full fine-tuning
 OWN_BASE = "base"  # a copy of a base that is on no hub
 
 

@@ -21,5 +21,5 @@ class Wording:
     answers: tuple[str, ...] = ("1", "2", "3", "4", "5")  # one token each, from the worst level to the best
 
 
-# Where fine-tuning starts. Labels teach the scale, and even a small model can tell yes from no.
+# The prompt for fine-tuning. The labels teach the scale, and even a small model can answer yes or no.
 FOR_TRAINING = Wording("Answer Yes or No: does the query describe the item?", "Yes or no?", ("No", "Yes"))
