@@ -24,7 +24,7 @@ from relgauge.tables.shapes import quoted
 from relgauge.tables.source import digest
 
 FIRST_LOOK = 60
-_UNPLANNED_SHARE = 0.1  # of the first look's alpha, for a glance before it
+_UNPLANNED_SHARE = 0.1  # the share of the first look's alpha for a result that is asked for before that look
 _MOST_NAMED = 5
 
 
@@ -104,9 +104,9 @@ class AuditAnalysis:
         return replace(result, notes=[*self._notes(result), *result.notes])
 
     def _with_uncleared_harm(self, result: Correction) -> Correction:
-        """Only evidence clears the run's findings of harm: an audit that is too small to tell does not."""
+        """Keep each finding of harm from the run, unless the audit rules it out. An inconclusive audit does not."""
         judged, segments, uncleared = self.plan.run.result, [], {}
-        if judged["verdict"] == "harmed" != result.verdict and not self._is_cleared(self._alpha):
+        if judged["verdict"] == "harmed" and result.verdict != "harmed" and not self._is_cleared(self._alpha):
             uncleared["overall"] = f"overall ({percent(judged['lift'], signed=True)})"
         lifts = {(each["dimension"], each["name"]): each["lift"] for each in judged["segments"] if each["harmed"]}
         for segment, (dimension, name, rows) in zip(

@@ -12,12 +12,12 @@ from relgauge.stats.metric import LOWEST_SDCG
 # A judge that gives a few whole labels has not been calibrated. People's sDCG was this share of such LLMs' on TREC.
 _MOST_LEVELS, _UNCALIBRATED_SHARE = 11, 0.82
 _MAX_STRETCH = 2.0  # of the judge's delta, about the arms' mean, to guess people's
-_SEEN_WEIGHT = 0.4  # of the width so far against the model's: the width of one small audit varies by chance
+_OBSERVED_WEIGHT = 0.4  # the weight of the observed width beside the predicted one, since a small audit's is noisy
 
 
 @dataclass(frozen=True)
 class LiftForecast:
-    """It goes by people's labels so far, or else by the run's validation, or else by what is typical."""
+    """Based on the human labels so far, or else on the run's validation, or else on typical values."""
 
     delta: Forecast
     control: float  # by which delta is divided
@@ -47,7 +47,7 @@ class LiftForecast:
         found = replace(so_far.evidence, alpha_share=1.0).effect(alpha)
         model = with_levels(found.control, found.lift or 0)
         excess = model.width(so_far.look.labels) / ((found.lift_high - found.lift_low) / 2)
-        return replace(model, control=model.control * excess**_SEEN_WEIGHT, is_measured=True)
+        return replace(model, control=model.control * excess**_OBSERVED_WEIGHT, is_measured=True)
 
     def width(self, labels: int) -> float:
         """Half the width of the lift's confidence interval."""

@@ -146,7 +146,7 @@ class AuditPlan:
         return bool(folder and trained_on(folder, pairs.iter_rows()).any())
 
     def _queue_pairs(self, labels: int) -> int:
-        """How many of the queue's pairs have a label, once so many candidates do."""
+        """The length of the queue's prefix that is labelled once `labels` candidates are, counting the known pairs."""
         places = np.flatnonzero(~self.known[self.queue.pairs])
         return int(places[labels]) if labels < len(places) else len(self.queue.pairs)
 

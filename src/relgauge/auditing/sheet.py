@@ -1,4 +1,4 @@
-"""The audit as a table for people to fill, and their labels on the way back."""
+"""Writes the audit as a sheet for people to fill, and reads their labels back."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -47,7 +47,7 @@ def _pairs(plan: AuditPlan) -> pl.DataFrame:
 
 
 def write_sheet(plan: AuditPlan) -> Path | None:
-    """What was filled in stays. The earlier sheet is also kept whole, under the name that is returned."""
+    """Write the sheet, keeping what was filled in. Returns the name of the earlier sheet's backup, if any."""
     path, earlier = plan.run.folder / SHEET, None
     sheet = _pairs(plan).with_columns(label=pl.lit(None, pl.String))
     if plan.run.items is not None:

@@ -51,7 +51,7 @@ class Manifest:
 
 
 def level_chances(logits: NDArray[np.floating]) -> NDArray[np.floating]:
-    """A softmax. A row with an overflow in it is no label."""
+    """The softmax of each row. A row that overflowed becomes NaN, which means no label."""
     logits = np.where(np.isfinite(logits).all(axis=1, keepdims=True), logits, np.nan)
     odds = np.exp(logits - logits.max(axis=1, keepdims=True))
     return odds / odds.sum(axis=1, keepdims=True)

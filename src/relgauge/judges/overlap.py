@@ -39,7 +39,7 @@ def overlaps(cases: Sequence[Case]) -> NDArray[np.float32]:
         texts = [text[:_CHARACTERS] for text in _field_texts(case.fields)]
         title, whole = texts[0], " ".join(texts)
         sizes = [math.log1p(len(title)) / 4, float(len(texts) > 1)]
-        # In a title a missing word says much. In a passage it says little, and favours rankers that match words.
+        # A missing word is strong evidence in a title. In a passage it is weak, and would favour lexical rankers.
         weight = _TITLE_CHARACTERS / max(len(title), _TITLE_CHARACTERS)
         for query in case.queries:
             shares = [weight * (share - _TYPICAL_SHARE) for text in (title, whole) for share in _overlap(query, text)]

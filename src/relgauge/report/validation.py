@@ -28,10 +28,10 @@ _PAIRS = (
     "between a score and people's labels for such pairs. The paper's figures are of its own data."
 )
 _QUERIES = (
-    "Tau and rho compare the order of the lists' scores. An error is the judge's score less people's, and a paired "
-    "error is that of treatment less control. The slope is how far the judge's delta moves when people's moves by 1."
+    "Tau and rho compare the order of the lists' scores. An error is the judge's score minus people's, and a paired "
+    "error is that of treatment minus control. The slope is how far the judge's delta moves when people's moves by 1."
 )
-_TESTS = "The first judge's figure less the second's, on the pairs that both labelled. A lower RMSE is better."
+_TESTS = "The first judge's figure minus the second's, on the pairs that both labelled. A lower RMSE is better."
 
 
 class Cell(NamedTuple):

@@ -1,4 +1,4 @@
-"""How much the changes varied in each stratum, going by an earlier run."""
+"""Each stratum's standard deviation of delta, estimated from a pilot run, for Neyman allocation."""
 
 import polars as pl
 

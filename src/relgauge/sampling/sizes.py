@@ -44,7 +44,7 @@ class SizeCurve:
         return size if size <= MAX_DRAWS else None
 
     def useful_size(self, mde: float) -> int:
-        """The size for `mde`. If no size reaches it, that beyond which more draws gain little."""
+        """The size that detects `mde`. If none does, the size beyond which more draws gain little."""
         limit = self.limit(None)
         size = self.size_for(mde) or (limit and limit.mde >= mde and self.size_for(_NEAR_THE_LIMIT * limit.mde))
         if not size:

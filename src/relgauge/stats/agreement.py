@@ -183,7 +183,7 @@ def _intervals(whole: Figures, resampled: dict[str, Floats], rows: int) -> Inter
     intervals = {}
     for name, value in whole.items():
         values = resampled[name][np.isfinite(resampled[name])]
-        if value is None or len(values) < 0.975 * len(resampled[name]):  # it then rests on three queries or so
+        if value is None or len(values) < 0.975 * len(resampled[name]):  # too many resamples leave it undefined
             continue
         half_width = scipy.special.stdtrit(rows - 1, 0.975) * values.std() * np.sqrt(rows / (rows - 3))
         low, high = np.quantile(values, [0.025, 0.975])

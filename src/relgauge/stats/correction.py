@@ -17,7 +17,7 @@ from relgauge.stats.rankings import Rankings
 from relgauge.stats.sequential import Outlook
 from relgauge.stats.swaps import EMPTY, Swaps
 
-_MAX_TRUST = 2.0  # above 1, for a judge whose grades are in the right order but too close together
+_MAX_TRUST = 2.0  # the cap on PPI++'s lambda. It exceeds 1 for a judge whose grades are too close together
 _MIN_SWAPS_TO_FIT = 20
 
 
@@ -70,7 +70,7 @@ class Audit:
 
     @property
     def residual_sd(self) -> float | None:
-        """Of one of people's grades about its prediction, or None while there are too few to tell."""
+        """The standard deviation of a human grade about its prediction, or None while there are too few labels."""
         swaps, weight = self._observed
         if len(swaps) < _MIN_SWAPS_TO_FIT:
             return None
@@ -131,9 +131,10 @@ def audit_order(order: PriorityOrder) -> PriorityOrder:
 
 
 def ending_on_a_whole_swap(order: PriorityOrder, pairs: int, known: Mask) -> PriorityOrder:
-    """The order, changed if its first `pairs` end on half a swap, whose label could not count.
+    """Avoid ending an audit of `pairs` pairs after the first pair of a swap, whose label could not be used.
 
-    The next swap of the level needs a single label, and takes that place. Delta's sample stays the same.
+    That last pair is replaced by the next one that estimates control's level, which needs only a single label. The
+    sample for delta stays the same.
     """
     length, last = order.length(pairs), order.pairs[pairs - 1]
     if order.length(pairs - 1) < length or known[last]:
@@ -147,10 +148,10 @@ def ending_on_a_whole_swap(order: PriorityOrder, pairs: int, known: Mask) -> Pri
 
 
 def finished_labels(answered: Mask) -> int:
-    """How many pairs count in an unfinished audit, given which of them, in the order of the draw, are answered.
+    """The length of the prefix of an unfinished audit to analyse, given which pairs are answered, in draw order.
 
-    An unanswered pair before the cut widens the interval, and an answer after it is unused. The cut goes where the
-    interval is expected to be narrowest. It does not depend on any grade, so the sample stays random.
+    An unanswered pair inside the prefix widens the interval, and an answer after it is unused. The length is the one
+    with the narrowest expected interval. It does not depend on any grade, so the sample stays random.
     """
     if not answered.any():
         return 0

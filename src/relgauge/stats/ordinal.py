@@ -49,7 +49,7 @@ def fit_ordinal(
     scales = (signals.var(axis=0) * targets.sum() / 4 + penalties + 1e-6) ** -0.5
     inputs = ((signals - centre) * scales).astype(signals.dtype)
     width, cut_scale = len(scales), 2 / targets.sum() ** 0.5
-    # A trace of every level keeps the cuts finite and apart when people never chose one.
+    # Smoothing the targets keeps the cuts finite and distinct when a level never occurs.
     targets = targets + 0.05 / len(targets)
 
     group = np.zeros(len(targets), int) if groups is None else groups

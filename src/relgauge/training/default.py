@@ -32,7 +32,7 @@ MOST_PAIRS_AFTER_LORA = 5000  # that head has under twenty weights
 FEWEST_PAIRS = 30  # of one kind of item, for it to get a head of its own
 _LORA_RATE = 7e-4
 _FOLDS = 3
-_PENALTIES = [1e6, 1000.0, 100.0, 10.0]  # on the embeddings' many weak signals; the first shuts them out
+_PENALTIES = [1e6, 1000.0, 100.0, 10.0]  # on the embeddings' many weak signals; the first sets them to about zero
 
 # Which of a head's inputs are the few strong signals, in the order of `head_inputs`.
 _PHOTO_FEW = np.arange(-MEAN_SIGNALS, layout.PHOTO_ALL) < layout.PHOTO_FEW

@@ -30,7 +30,7 @@ from relgauge.tables.source import Source
 MOST_LEVELS = 10
 FEWEST_PAIRS = 12
 HELD_OUT_SHARE = 0.1
-HELD_OUT_PAIRS = 200, 20_000  # the share gives way to these, up to a third of the pairs
+HELD_OUT_PAIRS = 200, 20_000  # the minimum and the maximum; at most a third of the pairs are held out
 SET_IN_EXPLORER = "set_in_explorer"
 _ROWS_AT_ONCE = 20_000
 

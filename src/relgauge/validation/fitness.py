@@ -38,14 +38,14 @@ def fitness(found: Agreement) -> tuple[Fitness, str]:
 
 
 def is_large_enough(found: Agreement) -> bool:
-    """A wide interval is no obstacle: its low end makes the allowance larger."""
+    """Whether there are enough labels to set an allowance. A wide interval just makes the allowance larger."""
     return found.pairs >= _MIN_PAIRS and "within_correlation" in found.intervals
 
 
 def judge_error(found: Agreement) -> float | None:
     """The systematic error to allow for, in grades, once the judge's differences are multiplied by the slope.
 
-    A weak judge gets a larger share: more of what it sees is its own taste, which a ranker can share.
+    A weak judge gets a larger share: more of its signal is its own bias, which a ranker can share.
     """
     if found.residual_sd is None or not is_large_enough(found):
         return None

@@ -91,6 +91,6 @@ def _merged(name: str, table: pl.DataFrame, rows: Indices, pairs: Indices, peopl
     }
     label = means["label"]
     score = means.get("score", label)
-    # A trained judge names its level. On another scale than 1-5, any other judge's score places it better.
+    # A trained judge gives its level. For other judges, the score maps better than the label to a scale other than 1-5.
     placed = means.get(AS_JUDGED, label if people.levels == 5 else score)
     return JudgeLabels(name, label, score, people.level_of(np.nan_to_num(placed.round(6), nan=1)))

@@ -11,7 +11,7 @@ from relgauge.stats.agreement import Intervals
 
 @dataclass(frozen=True)
 class Error:
-    """The judge's sDCG less people's, over queries."""
+    """The judge's sDCG minus people's, over queries."""
 
     mean: float
     p10: float
@@ -88,7 +88,7 @@ class JudgeAgreement(Agreement):
 
 @dataclass(frozen=True)
 class Difference:
-    """The first judge's figure less the second's, with its 95% confidence interval."""
+    """The first judge's figure minus the second's, with its 95% confidence interval."""
 
     value: float | None
     ci_low: float | None

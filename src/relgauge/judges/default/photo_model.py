@@ -23,7 +23,7 @@ class PhotoModel:
         self._weights = weights = Weights(folder, runner)
         self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         self._tokenizer.enable_truncation(_QUERY_TOKENS)
-        self._tokenizer.enable_padding(length=_QUERY_TOKENS)  # it was trained so, and reads its answer off the last pad
+        self._tokenizer.enable_padding(length=_QUERY_TOKENS)  # as in its training: it pools the last position
         self._words = weights.mapped("text_model.embeddings.token_embedding.weight")
         self._word_positions = weights.mapped("text_model.embeddings.position_embedding.weight")
         self._text_layers = _layers(weights, "text_model")
@@ -41,7 +41,7 @@ class PhotoModel:
         return functional.normalize(self._runner.run(self._read, ids, [_QUERY_TOKENS] * len(ids)))
 
     def embed_pictures(self, pictures: Sequence[Image.Image]) -> Tensor:
-        """Each is SIDE pixels a side."""
+        """Each picture must be SIDE by SIDE pixels."""
         return functional.normalize(self._runner.run(self._encode_pictures, pictures, [_PATCHES] * len(pictures)))
 
     def _read(self, ids: list[list[int]]) -> Tensor:

@@ -45,7 +45,7 @@ class PairTokenizer:
         return [*first, *chain.from_iterable(other[:_LATER_FIELD_TOKENS] for other in others)][:_TOKENS]
 
     def knows(self, text: str) -> bool:
-        """Whether half the text is words that an English vocabulary holds whole, as other languages' are not."""
+        """A cheap test for English: whether half of the text is words that are single tokens of this vocabulary."""
         words = _WORD.findall(text[:_CHARACTERS].lower())
         known = sum(len(word) for word in words if word.isascii() and self._tokenizer.token_to_id(word) is not None)
         return 2 * known >= sum(map(len, words)) > 0

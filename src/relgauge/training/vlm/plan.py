@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-ITEMS_A_STEP = 4  # at the least: more queries an item share more work, but make a step all about that item
+ITEMS_A_STEP = 4  # the minimum. Fewer items would share more computation, but give a noisier gradient
 
 Group = NDArray[np.int64]
 """Rows of the examples that have one item."""
