@@ -23,7 +23,7 @@ import numpy as np
 import polars as pl
 from public import CLONES, trec_run_pairs
 from scipy.stats import t
-from timing import timed
+from speed.timing import timed
 
 import relgauge
 from relgauge.tables.arms import read_arm

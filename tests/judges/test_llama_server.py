@@ -1,4 +1,4 @@
-"""A real llama-server with SmolVLM. docs/servers.md says how to put them in place."""
+"""A real llama-server with SmolVLM. docs/judging/servers.md says how to put them in place."""
 
 import os
 import socket

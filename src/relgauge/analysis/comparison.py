@@ -71,9 +71,9 @@ def _analyse_one(
     found = evidence.effect(settings.alpha)
     uncorrected = _uncorrected_effect(labelled, found, source)
     figures = evidence.figures(settings.margin, settings.alpha, has_level=labels.height > 0 or not len(graded.grades))
-    validation = source.validation
+    figures.update(se=uncorrected.se, p_value=uncorrected.p_value)
     result = Comparison(
-        **figures | {"se": uncorrected.se, "p_value": uncorrected.p_value},
+        **figures,
         control_name=treatment.control_name,
         name=treatment.name,
         whose="labels" if source.labeller is None and source.options.judged is None else "judge",
@@ -85,13 +85,10 @@ def _analyse_one(
         labels_used=labels["label"].count(),
         labels_new=int(labels["new"].sum()),
         stopped_early=labelled.stopped_early,
-        tokens=source.labeller and source.labeller.usage(),
+        tokens=source.labeller.usage() if source.labeller else None,
         judge=source.name,
         use=source.use,
-        validation=validation
-        and Validated(
-            validation.pairs, validation.qwk, validation.slope, validation.fitness == "fit", validation.residual_sd
-        ),
+        validation=_validated(source),
         sight=labelled.blindness,
         unreliable=labelled.unreliable,
         coverage=treatment.coverage,
@@ -117,6 +114,12 @@ def _uncorrected_effect(labelled: Labelled, found: Effect, source: LabelSource) 
     if graded.label_error is None and grades is graded.grades:
         return found
     return Graded(graded.experiment, grades, graded.draw).effect(labelled.alpha)
+
+
+def _validated(source: LabelSource) -> Validated | None:
+    if (found := source.validation) is None:
+        return None
+    return Validated(found.pairs, found.qwk, found.slope, found.fitness == "fit", found.residual_sd)
 
 
 def _allowance(labelled: Labelled, found: Effect, source: LabelSource) -> ErrorAllowance:

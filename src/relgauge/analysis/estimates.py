@@ -61,12 +61,12 @@ class Evidence:
 
     def _observations(self) -> int:
         """The n of the rule of three: the smallest of the numbers of draws, an arm's lists and labelled swaps."""
-        counts = [self.experiment.design.repeats.sum()]
+        counts = [int(self.experiment.design.repeats.sum())]
         if self.rankings.lists is not None:
-            counts += filter(None, self.rankings.lists.sum(axis=1))
+            counts += filter(None, self.rankings.lists.sum(axis=1).tolist())
         if self.draw is not None and not (drawn := self.draw.drawn[~self.draw.swaps.level]).all():
-            counts.append(drawn.sum())
-        return int(min(counts))
+            counts.append(int(drawn.sum()))
+        return min(counts)
 
     def segments(self) -> list[Segment]:
         design, segments = self.experiment.design, []

@@ -1,7 +1,6 @@
 """How precisely an audit of each size is expected to give the lift."""
 
 from dataclasses import dataclass, replace
-from typing import Self
 
 import numpy as np
 
@@ -26,14 +25,14 @@ class LiftForecast:
     is_measured: bool = False
 
     @classmethod
-    def of(cls, so_far: AuditAnalysis) -> Self:
+    def of(cls, so_far: AuditAnalysis) -> LiftForecast:
         plan, audit, result, graded = so_far.plan, so_far.audit, so_far.plan.run.result, so_far.plan.run.graded
         alpha = so_far.looks[-1].alpha if plan.sequential else 1 - result["confidence"]
         validated = 1.0, (result.get("validation") or {}).get("residual_sd")  # the run's grades hold its slope already
         audited = audit.trust, audit.residual_sd
         spread = Spread.of(plan.rankings, graded.grades, *(validated if audit.residual_sd is None else audited))
 
-        def with_levels(control: float, lift: float) -> Self:
+        def with_levels(control: float, lift: float) -> LiftForecast:
             run = graded.experiment.design, plan.rankings, graded.grades, graded.draw
             delta = Forecast.of(*run, spread, lift=lift, label_noise=plan.has_label_noise, known=plan.known)
             unmeasured = (result["coverage"]["absent"] == "bound") * result["coverage"]["absent_share"]

@@ -16,7 +16,7 @@ from relgauge.common.text import tell
 from relgauge.experiment.experiment import indices
 from relgauge.labelling.graders import as_grades, find_pairs
 from relgauge.stats.arrays import Floats, Indices, Mask, sum_by
-from relgauge.stats.label_error import pooled_variance
+from relgauge.stats.label_error import rater_variance
 from relgauge.tables.items import items_for_pairs
 from relgauge.tables.labels import (
     GRADES,
@@ -34,7 +34,6 @@ from relgauge.tables.write import write_table
 SHEET = "audit.csv"
 _FILLED = Shape("an audit sheet", {"label": LABELS.required["label"]}, {"pair": ()})
 _SKIPPED = r"(?i)^(skip|skipped|\?|n/?a|-)$"
-_FEWEST_SECOND_RATINGS = 20
 
 
 def audit_pairs(run: Run) -> pl.DataFrame:
@@ -113,11 +112,10 @@ def read_human(plan: AuditPlan, source: Source | None, scale: str | None, column
 
 def _rater_variance(deviations: Floats, ratings: Indices) -> Floats | None:
     """A pair that was not labelled is taken to be like those that were."""
-    df = len(deviations) - np.count_nonzero(ratings)
-    if df < _FEWEST_SECOND_RATINGS or not deviations.round(9).any():  # copies of a row say nothing about noise
+    if (variance := rater_variance(deviations, int(np.count_nonzero(ratings)))) is None:
         return None
     share = 1 / np.maximum(ratings, 1)
-    return pooled_variance(float(deviations @ deviations), df) * np.where(ratings, share, share[ratings > 0].mean())
+    return variance * np.where(ratings, share, share[ratings > 0].mean())
 
 
 def _by_pair_id(table: Table, option: str | None, plan: AuditPlan) -> pl.DataFrame:

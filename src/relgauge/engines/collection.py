@@ -143,7 +143,8 @@ class Collector:
 
     def _arm(self, lists: pl.Series) -> pl.DataFrame:
         """A query that was sent for several users has a list for each row, under the same search_id in every arm."""
-        searches, keys = self._searches, self._keys
+        searches = self._searches
+        keys: list[str] = list(self._keys)
         answered = self._requests.with_columns(__ids__=lists).drop_nulls("__ids__")
         if self._requests[keys].is_duplicated().any():
             keys = [*keys, "search_id"]

@@ -70,9 +70,10 @@ def validate(
         sources = Sources(human, tables, arms, log, segments, queries, items if models else None, columns)
         inputs = Inputs.read(sources, scale=scale, judged_scale=judged_scale, cuts=Cuts.parse(cuts), k=k, seed=seed)
         judges = list(inputs.judges)
-        for model in models if items is not None else ():
-            with judge_options.open(model, items) as labeller:
-                judges.append(from_model(labeller, inputs.people, inputs.texts))
+        if items is not None:
+            for model in models:
+                with judge_options.open(model, items) as labeller:
+                    judges.append(from_model(labeller, inputs.people, inputs.texts))
 
     scorer = Scorer(inputs.people, inputs.arms, inputs.segments, inputs.texts, use, seed)
     result = scorer.validate(judges, notices, *(str(each.path) if each else None for each in (page, json_file)))

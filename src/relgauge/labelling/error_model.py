@@ -70,7 +70,7 @@ class ErrorModel:
         if (offsets := self.offsets(experiment)) and offsets.pairs:
             intercept = offsets.by_query[indices(experiment.pairs["query_no"])[judged]]
         else:  # The slope shrinks or stretches differences, and leaves the mean grade where it is.
-            intercept = (1 - self.slope) * grades[judged].mean()
+            intercept = np.full(len(judged), (1 - self.slope) * grades[judged].mean())
         calibrated = grades.copy()
         calibrated[judged] = np.clip(intercept + self.slope * grades[judged], LOWEST_GRADE, TOP_GRADE)
         return calibrated

@@ -13,7 +13,7 @@ from relgauge.labelling.error_model import Overlap
 from relgauge.labelling.problems import require_labels
 from relgauge.labelling.query_text import in_words
 from relgauge.stats.arrays import Floats, Indices, Mask, sum_by
-from relgauge.stats.label_error import pooled_variance
+from relgauge.stats.label_error import rater_variance
 from relgauge.stats.metric import LOWEST_GRADE
 from relgauge.tables.labels import AS_JUDGED, JUDGE_ERROR, PROBABILITIES, Scale
 
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from relgauge.labelling.labeller import Labeller
 
 _GRADES = ("label", "score", AS_JUDGED)
-_FEWEST_SECOND_RATINGS = 20
 _QUIET_PAIRS = 500  # after the first request, one for fewer pairs shows no progress
 _CALIBRATION_PAIRS = 100, 1000  # the judge also labels this many human-labelled pairs: minimum, maximum
 
@@ -84,10 +83,9 @@ class TableGrader:
         numbers = (*_GRADES, *PROBABILITIES, JUDGE_ERROR)
         values = {name: labels[name].to_numpy()[rows] for name in numbers if name in labels.columns}
         means = {name: sum_by(pair, column, len(ratings)) / divisor for name, column in values.items()}
-        if "p1" not in means and (df := len(pair) - self.has_label.sum()) >= _FEWEST_SECOND_RATINGS:
-            deviations = values["label"] - means["label"][pair]
-            if np.abs(deviations).max() > 1e-9:  # Otherwise the rows are copies, which say nothing about noise.
-                means["variance"] = pooled_variance(float(deviations @ deviations), df) / divisor
+        if "p1" not in means and len(pair) > (labelled := int(self.has_label.sum())):
+            variance = rater_variance(values["label"] - means["label"][pair], labelled)
+            means |= {} if variance is None else {"variance": variance / divisor}
         self._grades = pl.DataFrame(means)
         if "reason" in labels.columns:
             row_of_pair = pl.repeat(None, len(ratings), dtype=pl.Int64, eager=True).scatter(pair, rows)

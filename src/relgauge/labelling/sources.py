@@ -62,7 +62,8 @@ class LabelOptions:
 
     @property
     def tables(self) -> list[Source]:
-        return [] if self.labels is None else [*self.labels] if isinstance(self.labels, list | tuple) else [self.labels]
+        given: Any = self.labels
+        return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
 
     @property
     def asks_a_judge(self) -> bool:
@@ -130,7 +131,7 @@ class LabelSource:
 
     @property
     def is_constant(self) -> bool:
-        return self.people is not None and self.people.grades["label"].min() == self.people.grades["label"].max()
+        return self.people is not None and self.people.grades["label"].n_unique() == 1
 
     @property
     def guideline(self) -> str | None:
@@ -222,8 +223,9 @@ def open_labels(chosen: LabelOptions, judge: JudgeOptions, texts: pl.DataFrame |
     if people and not (model or chosen.asks_a_judge) and chosen.use == "score":
         raise InputError(f"--use score needs a table that `relgauge label` wrote, and {people.name} is not one")
     with ExitStack() as stack:
-        labeller = stack.enter_context(judge.open(chosen.judge, chosen.items)) if chosen.asks_a_judge else None
-        validation = None
+        labeller, validation = None, None
+        if chosen.asks_a_judge and chosen.items is not None:
+            labeller = stack.enter_context(judge.open(chosen.judge, chosen.items))
         if chosen.validation is not None and (labeller or model):
             spec, table = labeller.spec if labeller else None, model.name if model else None
             validation = read_validation(

@@ -99,7 +99,11 @@ def _page(
     worst = result.worst_queries[:_QUERIES_IN_FULL] if isinstance(result, Evaluation) else []
     reader = ListReader(labelled.scorer.arms, given_grades(labelled.labels, result.use), items)
     lists = reader.read([query.row for query in worst], [0], DEEPEST) if worst else []
-    values = {"grading": GradeFormat.of(result.inputs), "k": result.k, "arm_names": [result.per_query["arm"][0]]}
+    values: dict[str, Any] = {
+        "grading": GradeFormat.of(result.inputs),
+        "k": result.k,
+        "arm_names": [result.per_query["arm"][0]],
+    }
     return render_with_pictures("evaluation.html", lists, headers, **_page_values(result), **values, worst=lists)
 
 

@@ -50,7 +50,7 @@ def _charts(per_query: pl.DataFrame, judges: int) -> list[Any]:
 
 def _heights(values: np.ndarray, limit: float) -> list[float]:
     counts, _ = np.histogram(values.clip(-limit, limit), _BARS, (-limit, limit))
-    return (counts / max(counts.max(), 1)).round(3).tolist()
+    return (counts / counts.max(initial=1)).round(3).tolist()
 
 
 def _axis_limit(values: np.ndarray) -> float:

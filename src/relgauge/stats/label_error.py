@@ -16,6 +16,7 @@ DEFAULT_JUDGE_ERROR = 0.3
 """The systematic error (G in docs/statistics.md) of an unvalidated judge, in grades. See benchmarks/verdicts.py."""
 
 _PRIOR_VARIANCE, _PRIOR_LABELS = 1.0, 10  # the prior for a label's variance, and its weight in labels
+_FEWEST_SECOND_RATINGS = 20
 _SAFETY_FACTOR = 1.25
 
 
@@ -46,6 +47,14 @@ def cautious_variance(query: Indices, grades: Floats) -> float:
     """
     differences = np.diff(grades)[np.diff(query) == 0]
     return _SAFETY_FACTOR * pooled_variance(float(differences @ differences) / 2, len(differences))
+
+
+def rater_variance(deviations: Floats, pairs: int) -> float | None:
+    """The variance of one rating, from the deviations of ratings from their pair's mean. None if too few overlap."""
+    df = len(deviations) - pairs
+    if df < _FEWEST_SECOND_RATINGS or not deviations.round(9).any():  # Copies of a row say nothing about noise.
+        return None
+    return pooled_variance(float(deviations @ deviations), df)
 
 
 def pooled_variance(squares: float, df: float) -> float:

@@ -94,7 +94,7 @@ def read_labels_and_scale(
     scale = stated or GRADES
     frame = with_queries(with_numeric_labels(frame, table, scale), table, "label").drop_nulls("label")
     table.refuse(frame, pl.col("item_id").is_null(), "label {label} has no item_id")
-    judges_own = []
+    judges_own: list[str] = []
     if {*PROBABILITIES} <= {*table.others}:
         frame, judges_own = _with_judges_columns(frame, table, scale)
     else:

@@ -51,7 +51,9 @@ class QueryIndex:
             {
                 "words": words,
                 "key": names["query_id" if "query_id" in names.columns else "query"],
-                "market": names["market"] if "market" in names.columns else pl.Series([None] * len(words), dtype=str),
+                "market": names["market"]
+                if "market" in names.columns
+                else pl.Series([None] * len(words), dtype=pl.String),
                 "share": arms.shares,
             }
         ).with_row_index("query_no")

@@ -57,7 +57,7 @@ def measure_overlap(experiment: Experiment) -> tuple[Overlap | None, pl.DataFram
     shared_list = control.list[in_control]
     shared_from = np.maximum(positions(control.lengths)[in_control], positions(treatment.lengths)[in_treatment])
     depths = np.maximum(control.lengths, treatment.lengths)
-    unmoved = sum_by(shared_list, control.rank[in_control] == treatment.rank[in_treatment], len(depths))
+    unmoved = np.bincount(shared_list, control.rank[in_control] == treatment.rank[in_treatment], len(depths))
 
     def by_query(values: Floats | Mask) -> Floats:
         return sum_by(control.list_query, np.asarray(values, np.float64), len(compared)) / compared
@@ -85,8 +85,8 @@ def _first_lists(lists: Lists, counts: Indices, wanted: Indices) -> Lists:
 def _shared_results(one: Lists, other: Lists, pairs: int) -> tuple[Indices, Indices]:
     """The rows, in each, of the results that the same-numbered lists of both hold."""
     if len(one) > one.list_query[-1] + 1:  # some query has several lists, so a pair may be in several
-        keys = (lists.list * pairs + lists.pair for lists in (one, other))
-        return np.intersect1d(*keys, assume_unique=True, return_indices=True)[1:]
+        ours, theirs = (lists.list * pairs + lists.pair for lists in (one, other))
+        return np.intersect1d(ours, theirs, assume_unique=True, return_indices=True)[1:]
     row_in_other = np.full(pairs, -1)
     row_in_other[other.pair] = np.arange(len(other.pair))
     rows = row_in_other[one.pair]

@@ -83,7 +83,7 @@ def summarise(
     arms, labels, names = plan.arms, labelled.labels, list(plan.absent_queries)
     board, relevant = Scoreboard(labelled.scorer, plan.metrics), settings.metrics.relevant_labels(source.scale)
     notes = sentences.notes(labelled, source, plan.metrics, plan.omissions, plan.absent_queries, relevant)
-    shared = record | {
+    shared: dict[str, Any] = record | {
         "whose": "labels" if source.kind == "people" else "judge",
         "judge": source.name,
         "use": source.use,
@@ -94,7 +94,7 @@ def summarise(
         "pairs": arms.pairs.height,
         "labels_used": labels["label"].count(),
         "labels_new": int(labels["new"].sum()),
-        "tokens": source.labeller and source.labeller.usage(),
+        "tokens": source.labeller.usage() if source.labeller else None,
         "relevant": relevant,
         "unreliable": labelled.unreliable,
         "coverage": plan.omissions,

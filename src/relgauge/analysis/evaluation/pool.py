@@ -39,7 +39,7 @@ def gather_labels(
         pool = _one_grade_a_pair(pl.concat(_numbered(arms, table) for table in tables if table is not None))
         if pending.any():  # a result whose grade is left open must not also be in the pool with a known one
             pool = pool.join(arms.pairs.filter(pending), on=_PAIR, how="anti")
-    waiting = np.bincount(arms.pair_query[pending], minlength=arms.queries.height)
+    waiting = np.bincount(arms.pair_query[pending], minlength=arms.queries.height).astype(np.float64)
     return Labels(grades, labelled, indices(pool["query_no"]), pool["grade"].to_numpy(), waiting)
 
 

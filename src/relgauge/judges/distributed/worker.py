@@ -1,7 +1,7 @@
 """The Ray actor. It downloads and decodes images and runs the judge, and keeps nothing that a restart would lose."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
@@ -99,4 +99,5 @@ class Worker:
 
 
 def image_references(batches: Sequence[Sequence[Case]]) -> set[ImageReference]:
-    return {case.image for batch in batches for case in batch if isinstance(case.image, ImageReference)}
+    images: Iterator[object] = (case.image for batch in batches for case in batch)
+    return {image for image in images if isinstance(image, ImageReference)}

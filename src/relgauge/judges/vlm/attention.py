@@ -134,7 +134,7 @@ class PictureAttention(NamedTuple):
             mixed: Any = varlen_attn(query, key, value, self.edges, self.edges, longest, longest, scale=scale)
             return mixed.flatten(1)
         pictures = zip(*(part.transpose(0, 1).split(list(self.sizes), 1) for part in (query, key, value)), strict=True)
-        return torch.cat([full_attention(*picture, scale).transpose(0, 1) for picture in pictures]).flatten(1)
+        return torch.cat([full_attention(q, k, v, scale).transpose(0, 1) for q, k, v in pictures]).flatten(1)
 
 
 def _key_lists(ends: np.ndarray, first: int) -> list[np.ndarray]:
@@ -173,8 +173,12 @@ def _has_picture_flash(device: torch.device, dtype: torch.dtype) -> bool:
         return False
     sizes, inputs = [16, 32], sample_values(48, 3, 2, 64)
     fast = PictureAttention(sizes, torch.tensor([0, 16, 48], dtype=torch.int32, device=device))
-    expected = PictureAttention(sizes, None).attend(*inputs.unbind(1), 0.125)
-    if not (works := agrees(lambda: fast.attend(*inputs.to(device, dtype).unbind(1), 0.125), expected, 0.03)):
+
+    def attended(attention: PictureAttention, values: Tensor) -> Tensor:
+        return attention.attend(values[:, 0], values[:, 1], values[:, 2], 0.125)
+
+    expected = attended(PictureAttention(sizes, None), inputs)
+    if not (works := agrees(lambda: attended(fast, inputs.to(device, dtype)), expected, 0.03)):
         report_fallback("FlashAttention kernel for the vision tower")
     return works
 

@@ -40,7 +40,7 @@ class Table:
         return Axis(low - (padding := max(0.04 * (high - low), ZERO)), high + padding)
 
 
-def bounded(low: float, high: float, sign: str = "") -> str:
+def bounded(low: float, high: float, *, sign: str = "") -> str:
     """A figure, or the range within which missing labels leave it."""
     return f"{low:{sign}.4f}" if high - low < ZERO else f"{low:{sign}.3f} to {high:{sign}.3f}"
 

@@ -38,7 +38,7 @@ def read_json(document: Any, shape: Shape, name: str) -> Records | None:
 def _query_text(request: Record) -> str:
     """The words that the request searches for. Its id stands in where they are not one text."""
     if params := request.get("params"):
-        texts = {params[key] for key in candidates(params, REQUESTS, {}).get("query", params)}
+        texts = {params[key] for key in candidates(params, REQUESTS, {}).get("query") or params}
     else:
         texts = set(_searched_texts(request.get("request")))
     # `export` writes the query as the id, and may escape it in the request.

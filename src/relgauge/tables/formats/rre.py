@@ -22,7 +22,7 @@ def _pairs(node: Record, ratings: Any) -> Iterator[Record]:
             if isinstance(child, dict):
                 yield from _pairs(child, ratings)
     if placeholders := node.get("placeholders"):
-        keys = candidates(placeholders, REQUESTS, {}).get("query", placeholders)
+        keys = candidates(placeholders, REQUESTS, {}).get("query") or placeholders
         query = " ".join(str(placeholders[key]) for key in keys)
         for key, value in ratings.items():
             if isinstance(value, list):  # a gain, and its items

@@ -1,7 +1,7 @@
 """`train` against the transformers Trainer, and its memory as the pairs grow.
 
-    python benchmarks/training_speed.py speed DATA/flickr
-    python benchmarks/training_speed.py memory
+    python benchmarks/speed/training_speed.py speed DATA/flickr
+    python benchmarks/speed/training_speed.py memory
 
 Both sides of `speed` have the same LoRA, prompts, pictures, epochs and pairs a step, and start from files with the
 model loaded. relgauge's time includes its image features, the start of its head and its checks on held-out pairs.

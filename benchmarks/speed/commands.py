@@ -25,7 +25,7 @@ from timing import free_port, timed
 
 from relgauge import cli
 
-RELEASED = Path(__file__).resolve().parents[1] / "tests/released/0.2/run"
+RELEASED = Path(__file__).resolve().parents[2] / "tests/released/0.2/run"
 K, POOL = 25, 30
 WORDS = np.array("red oak lamp größe sofa 靴 linen wool boots mug chair été steel kids garden travel".split())  # noqa: SIM905
 ARMS = "control.csv treatment.csv"

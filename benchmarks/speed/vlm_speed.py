@@ -1,7 +1,7 @@
 """The VLM judge against its peers, each tuned: the same prompts and pictures, in turns, from files to logits.
 
-    python benchmarks/vlm_speed.py DATA/flickr
-    python benchmarks/vlm_speed.py DATA/shop --random Qwen3-VL-4B/config.json
+    python benchmarks/speed/vlm_speed.py DATA/flickr
+    python benchmarks/speed/vlm_speed.py DATA/shop --random Qwen3-VL-4B/config.json
 
 The folder holds `items.csv` (item_id, image, any text) and `control.csv` (query, item_id). Needs no table library.
 relgauge's time starts at the picture files. That of transformers starts with its input tensors ready on the device.

@@ -1,4 +1,4 @@
-"""The default judge against its models run plainly in transformers: python benchmarks/default_judge.py DATA
+"""The default judge against its models run plainly in transformers: python benchmarks/speed/default_judge.py DATA
 
 Both sides start with no cache, and read each distinct picture and query once. Loading and image decoding are not
 timed. The plain side is in this CPU's fastest floating-point type, sorts texts by length, and gets the best of three
