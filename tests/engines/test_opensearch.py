@@ -79,7 +79,7 @@ def test_collect_then_compare_with_a_restart_midway(index, capsys):
 
     result = relgauge.compare("control.csv", "treatment.csv", labels=LABELS, k=5)
     assert (result.verdict, result.queries) == ("harmed", 49)
-    assert read_items("items.csv", ["001"]).rows() == [
+    assert read_items("items.csv", ["001"], columns=["text=title,advert"]).rows() == [
         ("001", "https://cdn.example/001.jpg", "red shoe", "goes with a hat")
     ]
 

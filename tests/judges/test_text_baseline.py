@@ -70,7 +70,8 @@ def test_pictures_reach_the_encoder_as_blips_captions(encoder):
     pictures = transformers.BlipImageProcessorPil(size={"height": 32, "width": 32})
     transformers.BlipProcessor(pictures, tokenizer).save_pretrained("blip")
     labels, items = shop()
-    items = items.with_columns(image=pl.lit(paint("red.png", "red")))
+    # One picture for every item would be taken for a placeholder.
+    items = items.with_columns(image=pl.when(item_id=labels["item_id"][0]).then(pl.lit(paint("red.png", "red"))))
     relgauge.train(labels, items=items, base=encoder, captioner="blip", epochs=1, out="judge")
     with_picture, without = (
         relgauge.label(labels, items=table, judge="judge", show=1).shown.prompt

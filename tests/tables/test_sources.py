@@ -218,7 +218,8 @@ def test_no_cell_of_a_csv_is_a_formula(queries):
 
 def test_no_cell_of_a_sheet_is_a_formula_or_a_link():
     write_table(pl.DataFrame({"=name": FORMULAS}), "t.xlsx")
-    cells = zipfile.ZipFile("t.xlsx").read("xl/worksheets/sheet1.xml").decode()
-    assert "=1+1" in cells
+    book = zipfile.ZipFile("t.xlsx")
+    cells = book.read("xl/worksheets/sheet1.xml").decode()
+    assert "=1+1" in book.read("xl/sharedStrings.xml").decode()
     assert "<f" not in cells
     assert "hyperlink" not in cells

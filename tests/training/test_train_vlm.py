@@ -193,7 +193,7 @@ def test_two_processes_train_the_judge_of_one(colours, short):
 def test_no_judge_and_no_other_folder_is_lost(trained, colours, capsys):
     shutil.copytree(trained[-1] / "judge", "judge")
     train(colours, epochs=25, learning_rate=2e-3)
-    assert "already holds this very judge" in capsys.readouterr().err
+    assert "already holds the judge that these labels" in capsys.readouterr().err
     train(colours, epochs=0.1)
     assert read_manifest(Path("judge.earlier-1")) == read_manifest(trained[-1] / "judge")
     with pytest.raises(InputError, match="is not a trained judge"):

@@ -81,7 +81,7 @@ def _nearest(vectors: Vectors, names: Vectors) -> Indices:
 def _like_examples(vectors: Vectors, examples: Vectors, interests: pl.Series) -> pl.Series:
     from sklearn.linear_model import LogisticRegression
 
-    model = LogisticRegression(C=30, class_weight="balanced", max_iter=500).fit(examples, interests.to_list())
+    model = LogisticRegression(alpha=1 / 30, class_weight="balanced", max_iter=500).fit(examples, interests.to_list())
     return pl.Series(model.predict(vectors).tolist())
 
 
