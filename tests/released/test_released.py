@@ -49,3 +49,16 @@ def test_an_audit_is_extended_and_survives_a_rerun():
     assert relgauge.audit("run", size=60).added == 20
     assert pl.read_csv("run/audit.csv")["pair"].to_list()[:40] == sent
     assert relgauge.correct("run").human_labels == 40
+
+
+def test_a_trained_judges_labels_read_back_as_they_were_judged():
+    first = relgauge.compare(*ARMS, **JUDGE, out="again")
+    again = relgauge.compare(*ARMS, labels="again/labels.csv")
+    assert "as_judged" in pl.read_csv("again/labels.csv").columns
+    assert (again.lift, again.notices) == (pytest.approx(first.lift), [])
+
+
+@pytest.mark.parametrize("pattern", ["validated/validation.json", "home/validations-v1/*.json"])
+def test_a_validation_gives_fitness_and_leaves_the_allowance(pattern):
+    result = relgauge.compare(*ARMS, **JUDGE, validation=next(Path().glob(pattern)))
+    assert (result.validation.fit_to_gate, result.label_error.basis, result.margin) == (True, "default", 0.005)
