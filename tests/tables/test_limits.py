@@ -159,3 +159,15 @@ def test_any_bytes_give_a_table_or_an_input_error(content):
     for read in READERS:
         with suppress(InputError):
             assert isinstance(read("table"), pl.DataFrame)
+
+
+def test_a_totals_row_is_dropped_whatever_the_columns_are_called():
+    Path("log.csv").write_text("query,^a$\nhat,5\ncap,7\nTotal,12\n")
+    assert read_log("log.csv", columns=["count=^a$"])["query"].sort().to_list() == ["cap", "hat"]
+
+
+def test_lists_of_ranks_and_ids_must_be_equally_long():
+    rows = [{"query": "hat", "item_id": ["a"], "rank": [1]}, {"query": "cap", "item_id": [], "rank": [1, 2]}]
+    Path("arm.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    with pytest.raises(InputError, match="differ in length"):
+        read_arm("arm.jsonl")

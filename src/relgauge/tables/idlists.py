@@ -42,6 +42,10 @@ def one_row_an_item(frame: pl.DataFrame, table: Table) -> pl.DataFrame:
     frame = frame.with_columns(item_id=ids)
     if frame.schema.get("rank") != pl.List:
         frame = frame.with_columns(rank=pl.int_ranges(1, pl.col("item_id").list.len() + 1))
+    else:
+        ranks, items = (pl.col(name).list.len().fill_null(0) for name in ("rank", "item_id"))
+        table.refuse(frame, ranks != items, "the row's lists of ranks and of item ids differ in length")
+        frame = frame.with_columns(pl.when(items > 0).then(pl.col("rank", "item_id")))
     frame = frame.drop("score", "distance", strict=False).explode("item_id", "rank", empty_as_null=True)
     if frame["item_id"].dtype == pl.Struct:
         fields = match(frame["item_id"].struct.fields, HITS, table.renames, f"{table.name}'s hits")

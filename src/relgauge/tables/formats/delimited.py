@@ -164,7 +164,8 @@ def _without_total(frame: pl.DataFrame) -> pl.DataFrame:
     filled = [place for place, row in ends.items() if any(row)]
     for place in filled[-1:] + filled[:1]:
         if frame.height > 2 and any(_TOTAL.fullmatch(cell or "") for cell in ends[place]):
-            others = frame.filter(pl.int_range(pl.len()) != place)
+            # Polars would take a column's name such as ^a$ for a pattern.
+            others = [column.alias("cells") for column in frame.filter(pl.int_range(pl.len()) != place)]
             if any(_adds_up(column.drop_nulls(), cell) for column, cell in zip(others, ends[place], strict=True)):
                 return frame.select(pl.when(pl.int_range(pl.len()) != place).then(pl.all()))
     return frame
