@@ -5,8 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-import polars as pl
-
 from relgauge.analysis.advice import advise
 from relgauge.analysis.estimates import Evidence, count_gaps, finish, per_query_table
 from relgauge.analysis.evaluation.changes import count_outcomes, measure_overlap
@@ -14,11 +12,9 @@ from relgauge.analysis.evaluation.treatments import MeasuredMetrics
 from relgauge.analysis.leaderboard import leaderboard_headline, rank_treatments
 from relgauge.analysis.results import Comparison, Comparisons, ErrorAllowance, JudgesAnswer, Validated
 from relgauge.analysis.run_folder import Draft
-from relgauge.experiment.experiment import indices
 from relgauge.experiment.inputs import Treatment
 from relgauge.labelling.budget import Graded
 from relgauge.labelling.sources import LabelSource
-from relgauge.labelling.table import label_table
 from relgauge.labelling.treatments import ComparisonSettings, Labelled
 from relgauge.stats.effect import Effect
 
@@ -99,7 +95,7 @@ def _analyse_one(
         | {"budget": settings.budget, "mde": settings.mde, "margin": settings.margin},
         out=str(folder) if folder else None,
         per_query=per_query_table(graded),
-        labels=_labels_for_users(labelled, source),
+        labels=source.label_table(experiment, labels),
     )
     result = _withheld_if_unreliable(result, source)
     if result.verdict == "inconclusive" and not result.unreliable:
@@ -138,14 +134,6 @@ def _allowance(labelled: Labelled, found: Effect, source: LabelSource) -> ErrorA
         calibration_pairs=offsets.pairs if offsets else 0,
         judge_labels=labelled.labels.filter("by_model")["label"].count(),
     )
-
-
-def _labels_for_users(labelled: Labelled, source: LabelSource) -> pl.DataFrame:
-    labels = labelled.labels
-    if source.kind == "mixed" and labels.height:
-        # Write calibrated scores: when this table is read back, it has no pair with both labels to calibrate on.
-        labels = labels.with_columns(score="grade")
-    return label_table(labelled.graded.experiment.named_pairs(indices(labels["pair"])), labels)
 
 
 def _withheld_if_unreliable(result: Comparison, source: LabelSource) -> Comparison:

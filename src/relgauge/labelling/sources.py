@@ -13,12 +13,13 @@ from relgauge.common import options
 from relgauge.common.errors import InputError
 from relgauge.common.text import notice
 from relgauge.experiment.alignment import with_matching_ids
-from relgauge.experiment.experiment import AlignedArms
+from relgauge.experiment.experiment import AlignedArms, indices
 from relgauge.judges.validation import Validation, read_validation
 from relgauge.labelling.blindness import LARGEST_P, LEAST_DROP, BlindnessCheck, check_blindness
 from relgauge.labelling.error_model import ErrorModel
 from relgauge.labelling.graders import Grader, JudgeGrader, LabelCache, MixedGrader, TableGrader, as_grades
 from relgauge.labelling.options import JudgeOptions
+from relgauge.labelling.table import label_table
 from relgauge.stats.arrays import Floats
 from relgauge.stats.label_error import DEFAULT_JUDGE_ERROR
 from relgauge.stats.metric import LOWEST_GRADE, TOP_GRADE
@@ -147,6 +148,13 @@ class LabelSource:
         if self.labeller:
             found |= {"items": self.labeller.items_digest(), "judge": self.labeller.spec.fingerprint}
         return found | ({"scale": str(self.scale)} if self.options.scale or self.people or self.model_table else {})
+
+    def label_table(self, arms: AlignedArms, labels: pl.DataFrame) -> pl.DataFrame:
+        """The labels of a run, with their queries and items, as a table that --labels reads back."""
+        if self.kind == "mixed" and labels.height:
+            # Write calibrated scores: when this table is read back, it has no pair with both labels to calibrate on.
+            labels = labels.with_columns(score="grade")
+        return label_table(arms.named_pairs(indices(labels["pair"])), labels)
 
     def matched_with(self, arms: Mapping[str, pl.DataFrame]) -> tuple[dict[str, pl.DataFrame], LabelSource]:
         """The arms and these labels, with ids that pandas saved as 7.0 rewritten as 7 if that makes them match."""

@@ -14,9 +14,9 @@ from relgauge.common.result import as_text
 from relgauge.common.text import paragraph, table
 from relgauge.report.axis import Axis, Span
 from relgauge.report.html import render
+from relgauge.report.pages import TONES
 
 _MOST_ROWS, _BAR_WIDTH, _NAME_WIDTH, _NAME_LABELS, _DATE_LABELS = 40, 21, 24, 6, 4
-_TONES = {"improved": "good", "no_harm": "good", "harmed": "bad", "inconclusive": "warn"}
 _MARKS = {
     "*": "corrected by people's labels",
     "!": "a segment was harmed",
@@ -218,7 +218,7 @@ def _axis_labels(runs: list[PastRun]) -> dict[int, str]:
 def _tone(run: PastRun) -> str:
     if run.final is None:
         return "plain"
-    return "bad" if run.final.harmed_segments else _TONES.get(run.final.verdict, "plain")
+    return "bad" if run.final.harmed_segments else TONES.get(run.final.verdict, "plain")
 
 
 def _day(run: PastRun) -> str:

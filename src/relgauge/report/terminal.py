@@ -54,14 +54,14 @@ def _figures(result: Comparison) -> Iterator[tuple[str, str]]:
 
 
 def _segments(result: Comparison) -> str:
-    clearest = sorted(result.segments, key=lambda segment: (not segment.harmed, segment.q_value))[:_MOST_SEGMENTS]
+    clearest = overview.clearest(result.segments, _MOST_SEGMENTS)
     rows = [("Segment", "Queries", "Lift", "95% interval", "q", "")] + [
         (
             textwrap.shorten(f"{segment.dimension}: {segment.name}", 40, placeholder="..."),
             f"{segment.queries:,}",
             percent(segment.lift, signed=True),
             lift_range(segment.lift_low, segment.lift_high),
-            "<0.001" if segment.q_value < 0.001 else f"{segment.q_value:.3f}",
+            overview.q_value(segment),
             "harmed" * segment.harmed,
         )
         for segment in result.segments

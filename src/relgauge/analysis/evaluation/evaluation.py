@@ -19,7 +19,6 @@ from relgauge.experiment.experiment import AlignedArms
 from relgauge.experiment.inputs import QueryTables, choose_k
 from relgauge.experiment.traffic import Traffic
 from relgauge.labelling.sources import LabelSource
-from relgauge.labelling.table import label_table
 from relgauge.stats.metrics.names import Metric
 
 
@@ -101,9 +100,7 @@ def summarise(
         "notes": [*notes, *record["notices"]],
         "seed": settings.seed,
         "per_query": board.per_query(names),
-        "labels": label_table(
-            arms.named_pairs(), labels.with_columns(score="grade") if source.kind == "mixed" else labels
-        ),
+        "labels": source.label_table(arms, labels),
     }
     result: Evaluation | Leaderboard
     if len(names) == 1:

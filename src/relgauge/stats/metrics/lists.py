@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from relgauge.stats.arrays import Floats, Indices, Mask, sum_by
-from relgauge.stats.metric import LOWEST_GRADE, TOP_GRADE
+from relgauge.stats.metric import LOWEST_GRADE, TOP_GRADE, log_discounts
 
 
 @dataclass(frozen=True)
@@ -149,10 +149,6 @@ class TopK:
         joining = self.labels.pending.astype(np.float64)
         np.maximum.at(joining, self.lists.list_query, self.sum(self.unknown))
         return joining.astype(np.int64)
-
-
-def log_discounts(k: int) -> Floats:
-    return 1 / np.log2(np.arange(2, k + 2))
 
 
 def positions(sizes: Indices) -> Indices:

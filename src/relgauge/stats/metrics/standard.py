@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from relgauge.stats.arrays import Floats, Indices
-from relgauge.stats.metric import LOWEST_SDCG, discounts
-from relgauge.stats.metrics.lists import TopK, log_discounts
+from relgauge.stats.metric import LOWEST_SDCG, discounts, log_discounts
+from relgauge.stats.metrics.lists import TopK
 
 
 def sdcg(top: TopK) -> Floats:
