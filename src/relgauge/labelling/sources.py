@@ -180,10 +180,10 @@ class LabelSource:
         if isinstance(grader, MixedGrader):
             by_model, overlap = ~grader.has_human_label, grader.overlap(experiment, self.use, rng)
         cache = LabelCache(len(by_model), grader, use=self.use, unlabelled=self.options.unlabelled, by_model=by_model)
-        default = self._default_judge_error(experiment)
         measured = self.validation.judge_error if self.validation else None
+        stated = measured if given is None else given
         return cache, ErrorModel(
-            judge_error=next(error for error in (given, measured, default) if error is not None),
+            judge_error=self._default_judge_error(experiment) if stated is None else stated,
             people_error=given if given and self.kind == "people" else 0.0,
             noisy=given != 0,
             validation=self.validation if given != 0 and measured is not None else None,
