@@ -1,4 +1,4 @@
-"""The default judge against the crowd on the flickr experiment: label or score, a fooled judge, and a cheap guide."""
+"""The default judge against the crowd on flickr: label or score, a fooled judge, and a control variate."""
 
 import argparse
 import tempfile
@@ -11,7 +11,7 @@ from worlds import assemble
 
 import relgauge
 from relgauge.analysis.results import Comparison
-from relgauge.stats.swaps import couple
+from relgauge.stats.swaps import find_swaps
 from relgauge.tables.arms import read_arm
 
 
@@ -46,12 +46,12 @@ def main() -> None:
 
     # As a control variate the judge removes this share of a budget's variance, but must label a larger draw first.
     experiment = assemble(*map(read_arm, arms), 25, np.random.default_rng(0))
-    couples = couple(experiment.rankings)
-    couples = couples[~couples.level]
+    swaps = find_swaps(experiment.rankings)
+    swaps = swaps[~swaps.level]
     tables = (read_grades(crowd["labels"], "0-1"), by_score.rename({"score": "label"}).cast({"label": pl.Float64}))
-    covariance = np.cov([couples.differences(grades_of(experiment, table)) for table in tables], aweights=couples.mass)
+    covariance = np.cov([swaps.differences(grades_of(experiment, table)) for table in tables], aweights=swaps.mass)
     explained = covariance[0, 1] ** 2 / covariance[0, 0] / covariance[1, 1]
-    print(f"The default judge explains {explained:.0%} of the variance within couples. At best it would save")
+    print(f"The default judge explains {explained:.0%} of the variance within swaps. At best it would save")
     for cheaper in (5, 20, 100):
         print(f"  {(np.sqrt(1 - explained) + np.sqrt(explained / cheaper)) ** -2:.2f}x at 1/{cheaper} of the cost")
 
